@@ -1,0 +1,1 @@
+//! Benchmarks of Quotaline beside a server that does nothing.

@@ -1,0 +1,1 @@
+//! Limits, counters and verdicts of the Quotaline rate limiter, as pure arithmetic.

@@ -1,0 +1,1 @@
+//! Counter table, leases, batching and Valkey store of the Quotaline rate limiter.

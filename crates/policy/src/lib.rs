@@ -1,0 +1,1 @@
+//! Rule formats, validation and matching for the Quotaline rate limiter.

@@ -1,0 +1,1 @@
+//! gRPC types of the Quotaline rate limiter.

@@ -1,0 +1,1 @@
+//! A fast rate-limit decision service for gRPC clients and Envoy.
