@@ -1,0 +1,112 @@
+//! How much may be used, and how use is forgotten.
+
+use std::sync::Arc;
+
+use crate::{Amount, Calendar, Span, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Algorithm {
+    /// At most the capacity in any span as long as the period.
+    SlidingWindow,
+    /// At most the capacity in each period, counted from the Unix epoch.
+    FixedWindow,
+    /// A fixed window that follows the calendar.
+    CalendarWindow(Arc<Calendar>),
+    /// The capacity is the burst, and `refill` units come back in each period.
+    TokenBucket { refill: f64 },
+}
+
+/// A limit travels with each charge and is never stored, so usage survives a change of capacity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    algorithm: Algorithm,
+    capacity: Amount,
+    period: Span,
+    tag: u64,
+}
+
+impl Limit {
+    pub const MAX_CAPACITY: Amount = Amount::new(1_000_000_000_000_000);
+    pub const MIN_PERIOD: Span = Span::from_millis(10);
+    /// A sliding window merges the charges that expire in the same one of this many parts of its period.
+    pub const SLOTS: u64 = 64;
+
+    pub fn sliding_window(capacity: Amount, period: Span) -> Self {
+        Self::new(Algorithm::SlidingWindow, capacity, period)
+    }
+
+    pub fn fixed_window(capacity: Amount, period: Span) -> Self {
+        Self::new(Algorithm::FixedWindow, capacity, period)
+    }
+
+    pub fn calendar_window(capacity: Amount, calendar: Calendar) -> Self {
+        let period = calendar.nominal_period();
+        Self::new(Algorithm::CalendarWindow(Arc::new(calendar)), capacity, period)
+    }
+
+    /// `refill` must be finite and not negative.
+    pub fn token_bucket(refill: f64, period: Span, burst: Amount) -> Self {
+        Self::new(Algorithm::TokenBucket { refill }, burst, period)
+    }
+
+    fn new(algorithm: Algorithm, capacity: Amount, period: Span) -> Self {
+        let period = period.max(Self::MIN_PERIOD);
+        // Part of the stored format: a change here would orphan every counter in Valkey.
+        let mut identity = blake3::Hasher::new();
+        identity.update(&period.micros().to_le_bytes());
+        match &algorithm {
+            Algorithm::SlidingWindow => identity.update(b"s"),
+            Algorithm::FixedWindow => identity.update(b"f"),
+            Algorithm::TokenBucket { .. } => identity.update(b"b"),
+            Algorithm::CalendarWindow(calendar) => identity
+                .update(b"c")
+                .update(&calendar.count.to_le_bytes())
+                .update(calendar.zone.iana_name().unwrap_or_default().as_bytes()),
+        };
+        let mut tag = [0; 8];
+        tag.copy_from_slice(&identity.finalize().as_bytes()[..8]);
+        Self { algorithm, capacity: capacity.min(Self::MAX_CAPACITY), period, tag: u64::from_le_bytes(tag) }
+    }
+
+    pub fn algorithm(&self) -> &Algorithm {
+        &self.algorithm
+    }
+
+    /// The most that can be in use at once: a window's N, or a bucket's burst.
+    pub fn capacity(&self) -> Amount {
+        self.capacity
+    }
+
+    /// For a calendar window, its nominal length.
+    pub fn period(&self) -> Span {
+        self.period
+    }
+
+    /// What is allowed in each period in the long run.
+    pub fn rate(&self) -> f64 {
+        match self.algorithm {
+            Algorithm::TokenBucket { refill } => refill,
+            _ => self.capacity.get() as f64,
+        }
+    }
+
+    /// Whether the two count the same thing, and differ at most in how much they allow.
+    pub fn shares_counter_with(&self, other: &Self) -> bool {
+        self.tag == other.tag
+    }
+
+    pub(crate) fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// The end of the fixed window that holds `now`, if this limit has such windows.
+    pub fn window_end(&self, now: Time) -> Option<Time> {
+        match &self.algorithm {
+            Algorithm::FixedWindow => {
+                Some(now - Span::from_micros(now.micros() % self.period.micros()) + self.period)
+            }
+            Algorithm::CalendarWindow(calendar) => Some(calendar.boundary(now, 1)),
+            Algorithm::SlidingWindow | Algorithm::TokenBucket { .. } => None,
+        }
+    }
+}
