@@ -1,1 +1,3 @@
 //! A fast rate-limit decision service for gRPC clients and Envoy.
+
+pub mod config;
