@@ -1,1 +1,49 @@
-fn main() {}
+//! Generates both views of the protocol from the files under `proto/`, with no need of `protoc`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost_types::field_descriptor_proto::Type;
+use prost_types::{DescriptorProto, FileDescriptorSet};
+
+const SERVICES: [&str; 2] = ["quotaline/v1/rate_limiter.proto", "envoy/service/ratelimit/v3/rls.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let mut compiler = protox::Compiler::new(["proto"])?;
+    compiler.include_imports(true).include_source_info(true).open_files(SERVICES)?;
+    fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+
+    tonic_prost_build::configure().include_file("packages.rs").compile_fds(compiler.file_descriptor_set())?;
+
+    let wire = out.join("wire");
+    fs::create_dir_all(&wire)?;
+    prost_build::Config::new()
+        .out_dir(wire)
+        .bytes(["."])
+        .include_file("packages.rs")
+        .compile_fds(wire_view(compiler.file_descriptor_set()))?;
+    Ok(())
+}
+
+/// The same messages on the wire, with bytes for strings and lists of entries for maps.
+fn wire_view(mut files: FileDescriptorSet) -> FileDescriptorSet {
+    for file in files.file.iter_mut().filter(|file| file.package() != "google.protobuf") {
+        // prost expects a source location for every message, and the entries of maps have none.
+        file.source_code_info = None;
+        file.message_type.iter_mut().for_each(loosen);
+    }
+    files
+}
+
+fn loosen(message: &mut DescriptorProto) {
+    if let Some(options) = &mut message.options {
+        options.map_entry = None;
+    }
+    for field in message.field.iter_mut().filter(|field| field.r#type() == Type::String) {
+        field.set_type(Type::Bytes);
+    }
+    message.nested_type.iter_mut().for_each(loosen);
+}

@@ -1,0 +1,15 @@
+version: v2
+modules:
+  - path: proto
+lint:
+  use:
+    - STANDARD
+  # Envoy chose these names, and its callers and their JSON depend on them.
+  ignore_only:
+    ENUM_VALUE_PREFIX: [proto/envoy]
+    ENUM_ZERO_VALUE_SUFFIX: [proto/envoy]
+    RPC_REQUEST_STANDARD_NAME: [proto/envoy]
+    RPC_RESPONSE_STANDARD_NAME: [proto/envoy]
+breaking:
+  use:
+    - WIRE_JSON
