@@ -1,0 +1,178 @@
+//! One gRPC message: a flag byte, a length of four bytes, and that much protobuf.
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use prost::Message;
+use tonic::Status;
+
+/// gRPC's usual limit. It holds over sixty copies of the largest header that Envoy accepts by default.
+const MAX_BYTES: usize = 4 * 1024 * 1024;
+/// Two bytes of protobuf can decode to a hundred in memory, so the size alone is no bound.
+const MAX_FIELDS: u32 = 200_000;
+const PREFIX_BYTES: usize = 5;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The protobuf of a body that must hold exactly one message.
+pub async fn read(mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+    // Nearly always the whole body has come already, in one piece. Then it needs no copy and no timer.
+    let first = arrived(&mut body)?;
+    // Some clients mark the end with an empty frame of its own.
+    let second = if body.is_end_stream() { Bytes::new() } else { arrived(&mut body)? };
+    if second.is_empty() && body.is_end_stream() {
+        return unframe(first);
+    }
+    let start = first.chain(second);
+    let whole = Box::pin(tokio::time::timeout(READ_TIMEOUT, read_rest(start, body))).await;
+    unframe(whole.map_err(|_| Status::deadline_exceeded("the request took too long to arrive"))??)
+}
+
+/// The next piece of `body`, or nothing if it has not come yet.
+fn arrived(body: &mut (impl Body<Data = Bytes> + Unpin)) -> Result<Bytes, Status> {
+    body.frame().now_or_never().flatten().map_or(Ok(Bytes::new()), data)
+}
+
+async fn read_rest(start: impl Buf, mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+    let mut whole = BytesMut::new();
+    whole.put(start);
+    // Bytes past the declared length end the reading, and `unframe` refuses them.
+    while declared_length(&whole)?.is_none_or(|length| whole.len() <= PREFIX_BYTES + length) {
+        let Some(frame) = body.frame().await else { break };
+        whole.put(data(frame)?);
+    }
+    Ok(whole.freeze())
+}
+
+fn data<E>(frame: Result<Frame<Bytes>, E>) -> Result<Bytes, Status> {
+    let frame = frame.map_err(|_| Status::cancelled("the request was broken off"))?;
+    Ok(frame.into_data().unwrap_or_default())
+}
+
+/// `None` while the prefix is incomplete.
+fn declared_length(framed: &[u8]) -> Result<Option<usize>, Status> {
+    let Some(&[flag, ref length @ ..]) = framed.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
+    match (flag, u32::from_be_bytes(*length) as usize) {
+        (0, length @ ..=MAX_BYTES) => Ok(Some(length)),
+        (0, length) => Err(Status::resource_exhausted(format!(
+            "the request has {length} bytes, and the limit is {MAX_BYTES}"
+        ))),
+        (1, _) => Err(Status::unimplemented("the request is compressed; send it uncompressed")),
+        _ => Err(Status::internal("the request is not framed as a gRPC message")),
+    }
+}
+
+fn unframe(mut framed: Bytes) -> Result<Bytes, Status> {
+    if declared_length(&framed)?.is_none_or(|length| framed.len() != PREFIX_BYTES + length) {
+        return Err(Status::internal("the request must be exactly one whole gRPC message"));
+    }
+    framed.advance(PREFIX_BYTES);
+    Ok(framed)
+}
+
+pub fn decode<M: Message + Default>(protobuf: Bytes) -> Result<M, Status> {
+    // A field takes two steps: its tag, and its length or value.
+    let mut input = Rationed { rest: protobuf, steps_left: 2 * MAX_FIELDS + 1 };
+    let decoded = M::decode(&mut input);
+    if input.steps_left == 0 {
+        return Err(Status::resource_exhausted(format!("the request has more than {MAX_FIELDS} fields")));
+    }
+    decoded.map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
+/// Input that ends early once the decoder has taken too many steps through it.
+struct Rationed {
+    rest: Bytes,
+    steps_left: u32,
+}
+
+impl Buf for Rationed {
+    fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.rest
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.rest.advance(count);
+        self.steps_left = self.steps_left.saturating_sub(1);
+        if self.steps_left == 0 {
+            self.rest.clear();
+        }
+    }
+
+    /// Not a step: prost calls this in a loop after checking the length once.
+    fn get_u8(&mut self) -> u8 {
+        self.rest.get_u8()
+    }
+
+    fn copy_to_bytes(&mut self, length: usize) -> Bytes {
+        self.rest.split_to(length)
+    }
+}
+
+pub fn encode(message: &impl Message) -> Bytes {
+    let length = message.encoded_len();
+    let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
+    framed.put_u8(0);
+    framed.put_u32(length as u32);
+    // `encode` would measure the whole message a second time.
+    message.encode_raw(&mut framed);
+    framed.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::stream;
+    use http_body_util::{Full, StreamBody};
+    use quotaline_proto::wire::v1::{BatchCheckLimitRequest, CheckLimitRequest};
+    use tonic::Code;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_reads_the_same_however_it_is_cut() {
+        let cases: [(&[u8], Result<&[u8], Code>); 9] = [
+            (b"\0\0\0\0\x02ab", Ok(b"ab")),
+            (b"\0\0\0\0\0", Ok(b"")),
+            (b"", Err(Code::Internal)),
+            (b"\0\0\0", Err(Code::Internal)),
+            (b"\0\0\0\0\x02a", Err(Code::Internal)),
+            (b"\0\0\0\0\x01a\0\0\0\0\x01b", Err(Code::Internal)),
+            (b"{\"domain\": 1}", Err(Code::Internal)),
+            (b"\x01\0\0\0\x02ab", Err(Code::Unimplemented)),
+            (b"\0\0\x40\0\x01a", Err(Code::ResourceExhausted)),
+        ];
+        for (body, expected) in cases {
+            let expected = expected.map(Bytes::from_static);
+            let whole = read(Full::new(Bytes::from_static(body))).await;
+            assert_eq!(whole.map_err(|status| status.code()), expected, "{body:?}");
+            let bytes = body.chunks(1).map(|byte| Ok::<_, Infallible>(Frame::data(Bytes::from_static(byte))));
+            let cut = read(StreamBody::new(stream::iter(bytes))).await;
+            assert_eq!(cut.map_err(|status| status.code()), expected, "{body:?}");
+        }
+    }
+
+    #[test]
+    fn decodes_what_it_encodes() {
+        let request = CheckLimitRequest { domain: "api".into(), cost: Some(u64::MAX), ..Default::default() };
+        assert_eq!(decode::<CheckLimitRequest>(unframe(encode(&request)).unwrap()).unwrap(), request);
+        let error = decode::<CheckLimitRequest>(Bytes::from_static(b"\x0a\x09api")).unwrap_err();
+        assert_eq!(error.code(), Code::InvalidArgument);
+        assert!(error.message().contains("domain"), "{error}");
+    }
+
+    #[test]
+    fn stops_decoding_at_the_limit_of_fields() {
+        let batch = |items| decode::<BatchCheckLimitRequest>(b"\x0a\0".repeat(items).into());
+        let most = MAX_FIELDS as usize;
+        assert_eq!(batch(most).unwrap().requests.len(), most);
+        assert_eq!(batch(most + 1).unwrap_err().code(), Code::ResourceExhausted);
+    }
+}

@@ -1,0 +1,38 @@
+//! Sockets, TLS, HTTP connections and gRPC framing. Nothing here knows about limits.
+
+mod body;
+mod connection;
+pub mod grpc;
+mod listener;
+mod message;
+mod routes;
+mod socket;
+mod tls;
+
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+
+pub use body::Body;
+pub use listener::Listener;
+pub use routes::{Routes, text};
+
+pub type Request = http::Request<Incoming>;
+pub type Response = http::Response<Body>;
+/// Boxed, so that each call's task is as small as its own method needs, not as the largest does.
+pub type Reply = BoxFuture<'static, Response>;
+
+/// What a listener serves.
+pub trait Handler: Send + Sync + 'static {
+    /// Runs on the connection's task, so all real work belongs in the returned future.
+    fn handle(&self, request: Request) -> Reply;
+}
+
+impl<F, R> Handler for F
+where
+    F: Fn(Request) -> R + Send + Sync + 'static,
+    R: Future<Output = Response> + Send + 'static,
+{
+    fn handle(&self, request: Request) -> Reply {
+        Box::pin(self(request))
+    }
+}
