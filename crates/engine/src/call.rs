@@ -1,0 +1,181 @@
+//! One call's way from its charges to a verdict.
+//!
+//! Whatever memory can settle is settled under one set of locks, so a call that needs no store is
+//! atomic. Otherwise the call takes from each place in turn, narrowest limit first, and gives back if
+//! a later one refuses. The order matters: a user's flood is stopped by the user's own limit before it
+//! can hold, even for a moment, any of a limit that the whole site shares.
+
+use quotaline_core::{Adjustment, Amount, Basis, Charge, Receipt, Role, Ruling, Standing, Verdict};
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::oneshot;
+
+use crate::Op;
+use crate::batch::Rulings;
+use crate::engine::Shared;
+use crate::lane::{Lane, Place, Reply, Unanswered};
+
+pub(crate) type Indices = SmallVec<[usize; 4]>;
+
+/// What a charge has taken, and where it would go back to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Taken {
+    #[default]
+    Nothing,
+    Local(Receipt),
+    Lease(Receipt),
+    Store(Receipt),
+    /// With a receipt if it was counted in this replica's copy.
+    Fallback(Option<Receipt>),
+}
+
+/// The progress of one charge.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Part {
+    /// `None` while the charge is open.
+    pub standing: Option<Standing>,
+    pub taken: Taken,
+    /// Set once the store has failed to answer for it.
+    pub unanswered: Option<Unanswered>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Decide,
+    /// Decide without the store.
+    Gated,
+    /// Report every limit as the store has it, whatever the others say.
+    Read,
+}
+
+pub(crate) struct Call {
+    pub purpose: Purpose,
+    pub parts: SmallVec<[Part; 4]>,
+    pub ruling: Ruling,
+    pub basis: Basis,
+}
+
+/// A claim that is queued or in flight.
+pub(crate) struct Claim {
+    /// Which of the call's charges it carries.
+    pub indices: Indices,
+    pub place: Place,
+    pub reply: oneshot::Receiver<Reply>,
+}
+
+impl Call {
+    pub fn new(charges: &[Charge], purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            parts: smallvec![Part::default(); charges.len()],
+            ruling: Ruling::default(),
+            basis: Basis::Exact,
+        }
+    }
+
+    /// Settles what memory can. If that is not all, queues the next claim.
+    pub fn advance(&mut self, shared: &Shared, charges: &[Charge]) -> Option<Claim> {
+        loop {
+            let (lane, indices) = self.consult_memory(shared, charges)?;
+            match self.queue_claim(lane, &indices, charges) {
+                Some((place, reply)) => return Some(Claim { indices, place, reply }),
+                None => self.fall_back(&indices, Unanswered::NotRun),
+            }
+        }
+    }
+
+    fn queue_claim(
+        &self,
+        lane: &Lane,
+        indices: &[usize],
+        all: &[Charge],
+    ) -> Option<(Place, oneshot::Receiver<Reply>)> {
+        let charges = indices.iter().map(|&index| all[index].clone()).collect();
+        lane.ask(Op::Claim { charges, denied: !self.ruling.allows() })
+    }
+
+    /// Takes the store's answer to a claim.
+    pub fn accept(&mut self, indices: &[usize], rulings: Rulings, charges: &[Charge]) {
+        for (&index, ruled) in indices.iter().zip(rulings) {
+            if ruled.standing.exceeded {
+                self.ruling.refuse(charges[index].role);
+            }
+            self.parts[index].standing = Some(ruled.standing);
+            self.parts[index].taken = ruled.receipt.map_or(Taken::Nothing, Taken::Store);
+        }
+        self.ruling.weigh_alternatives(charges);
+    }
+
+    /// Leaves these charges to the fallback.
+    pub fn fall_back(&mut self, indices: &[usize], why: Unanswered) {
+        for &index in indices {
+            self.parts[index].unanswered = Some(why);
+        }
+    }
+
+    /// Leaves to the fallback every charge that would still need the store.
+    pub fn run_out_of_time(&mut self) {
+        for part in &mut self.parts {
+            part.unanswered.get_or_insert(Unanswered::NotRun);
+        }
+    }
+
+    /// Notes that a charge was settled without its counter. A shadow has no say in the answer.
+    pub fn mark_inexact(&mut self, charge: &Charge, basis: Basis) {
+        if !matches!(charge.role, Role::Shadow(_)) && self.basis != Basis::Degraded {
+            self.basis = basis;
+        }
+    }
+
+    /// With every charge settled: gives back what the ruling does not keep, and notes what is owed.
+    pub fn finish(&self, shared: &Shared, charges: &[Charge]) -> Verdict {
+        let close = |(part, charge): (&Part, &Charge)| {
+            let standing = part.standing.unwrap_or_default();
+            if !self.ruling.applies(charge) {
+                return standing.without(give_back(shared, charge, part.taken), &charge.limit);
+            }
+            if matches!(part.taken, Taken::Fallback(_)) && part.unanswered != Some(Unanswered::InDoubt) {
+                shared.owe_charge(charge, self.purpose != Purpose::Gated);
+            }
+            standing
+        };
+        Verdict::new(
+            self.ruling.allows(),
+            charges,
+            self.parts.iter().zip(charges).map(close).collect(),
+            self.basis,
+        )
+    }
+}
+
+/// Undoes a take, and says how much that was.
+pub(crate) fn give_back(shared: &Shared, charge: &Charge, taken: Taken) -> Amount {
+    let (key, limit) = (charge.key, &charge.limit);
+    match taken {
+        Taken::Nothing | Taken::Fallback(None) => Amount::ZERO,
+        Taken::Local(receipt) | Taken::Fallback(Some(receipt)) => {
+            let now = shared.moment(charge, shared.clock.now());
+            if let Some(slot) = shared.table.lock(&key).slots.get_mut(&key) {
+                slot.counter.adjust(limit, receipt, Adjustment::Less(receipt.amount), now.counter);
+                slot.changed(limit, now);
+            }
+            receipt.amount
+        }
+        Taken::Lease(receipt) => {
+            if let Some(leases) =
+                shared.table.lock(&key).slots.get_mut(&key).and_then(|slot| slot.leases_mut())
+            {
+                leases.unspend(receipt, charge.amount);
+            }
+            charge.amount
+        }
+        Taken::Store(receipt) => {
+            // The copy follows at once, or it would deny the next call for what is on its way back.
+            give_back(shared, charge, Taken::Local(receipt));
+            if let Some(lane) = shared.lane_for(charge) {
+                let adjustment = Adjustment::Less(receipt.amount);
+                lane.tell(Op::Adjust { key, limit: limit.clone(), receipt, adjustment });
+            }
+            receipt.amount
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The part of a call that waits for the store, but never past its deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Either, Ready, ready};
+use quotaline_core::{Charge, Verdict};
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use crate::call::{Call, Claim, Taken, give_back};
+use crate::engine::Shared;
+use crate::lane::{Reply, Unanswered};
+
+/// The most that is kept back from a caller's deadline.
+const LONGEST_MARGIN: Duration = Duration::from_millis(50);
+const TIMER_RESOLUTION: Duration = Duration::from_millis(1);
+
+/// Await it for the verdict.
+// The usual answer is the large variant, and boxing it would cost every call an allocation.
+#[allow(clippy::large_enum_variant)]
+pub enum Decision {
+    Ready(Verdict),
+    Pending(Pending),
+}
+
+impl IntoFuture for Decision {
+    type Output = Verdict;
+    type IntoFuture = Either<Ready<Verdict>, BoxFuture<'static, Verdict>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        match self {
+            Self::Ready(verdict) => Either::Left(ready(verdict)),
+            Self::Pending(pending) => Either::Right(pending.into_future()),
+        }
+    }
+}
+
+/// A call whose claim is queued. If it is dropped the claim stands: Envoy lets through a request that
+/// it has stopped waiting for, so that request has to be counted.
+pub struct Pending(BoxFuture<'static, Verdict>);
+
+impl IntoFuture for Pending {
+    type Output = Verdict;
+    type IntoFuture = BoxFuture<'static, Verdict>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.0
+    }
+}
+
+impl Pending {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        charges: &[Charge],
+        mut call: Call,
+        mut claim: Claim,
+        deadline: Option<Instant>,
+    ) -> Self {
+        let charges: SmallVec<[Charge; 2]> = charges.into();
+        let give_up_at = give_up_at(Instant::now(), deadline, shared.settings.timeout);
+        Self(Box::pin(async move {
+            let mut late = None;
+            loop {
+                match timeout_at(give_up_at, &mut claim.reply).await {
+                    Ok(Ok(Ok(rulings))) => call.accept(&claim.indices, rulings, &charges),
+                    Ok(Ok(Err(why))) => call.fall_back(&claim.indices, why),
+                    Ok(Err(_courier_gone)) => call.fall_back(&claim.indices, Unanswered::InDoubt),
+                    Err(_elapsed) => {
+                        let lane = shared.lane_for(&charges[claim.indices[0]]);
+                        if !lane.is_some_and(|lane| lane.withdraw(claim.place)) {
+                            call.fall_back(&claim.indices, Unanswered::InDoubt);
+                            late = Some(claim);
+                        }
+                        call.run_out_of_time();
+                    }
+                }
+                match call.advance(&shared, &charges) {
+                    Some(next) => claim = next,
+                    None => break,
+                }
+            }
+            let verdict = call.finish(&shared, &charges);
+            if let Some(Claim { indices, reply, .. }) = late {
+                // A charge that a lease came to cover meanwhile is paid for, and owes the store nothing.
+                let owed = |index: usize| {
+                    call.ruling.applies(&charges[index])
+                        && matches!(call.parts[index].taken, Taken::Fallback(_))
+                };
+                let account = indices.iter().map(|&index| (charges[index].clone(), owed(index))).collect();
+                tokio::spawn(settle_late(shared, account, reply));
+            }
+            verdict
+        }))
+    }
+}
+
+/// A quarter of the caller's time is kept for the way here and back: Envoy's 20 ms leave the store 14.
+fn give_up_at(now: Instant, deadline: Option<Instant>, timeout: Duration) -> Instant {
+    let allowed = deadline.map_or(timeout, |deadline| {
+        let left = deadline.saturating_duration_since(now);
+        left.saturating_sub((left / 4).min(LONGEST_MARGIN) + TIMER_RESOLUTION).min(timeout)
+    });
+    now + allowed
+}
+
+/// Makes the store's count agree with the answer that the fallback gave while the claim was in flight.
+/// `account` has each charge of the claim, and whether that answer used it.
+async fn settle_late(shared: Arc<Shared>, account: Vec<(Charge, bool)>, reply: oneshot::Receiver<Reply>) {
+    let rulings = match reply.await {
+        Ok(Ok(rulings)) => rulings,
+        Ok(Err(Unanswered::NotRun)) => SmallVec::new(),
+        Ok(Err(Unanswered::InDoubt)) | Err(_) => return,
+    };
+    for (position, (charge, owed)) in account.iter().enumerate() {
+        match (rulings.get(position).and_then(|ruled| ruled.receipt), owed) {
+            (Some(receipt), false) => _ = give_back(&shared, charge, Taken::Store(receipt)),
+            (None, true) => shared.owe_charge(charge, true),
+            (Some(_), true) | (None, false) => {}
+        }
+    }
+}

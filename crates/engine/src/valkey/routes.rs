@@ -1,0 +1,179 @@
+//! Which server holds each partition: always the same one, the primary that the sentinels name, or the
+//! owner of the partition's cluster slot.
+//!
+//! The client library's own cluster connection resends a command after a dropped connection, which
+//! could charge a call twice. So the routing is done here, and resends only what is known not to have run.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use parking_lot::Mutex;
+use quotaline_core::Partition;
+use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo, Value};
+
+use super::keys::cluster_slot;
+use super::node::Node;
+use super::settings::{SettingsError, Topology, ValkeySettings, host_and_port, sibling};
+
+/// A replaced primary takes writes for some seconds more, so errors alone would show a failover late.
+const SENTINEL_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Default)]
+struct Route {
+    node: Option<Arc<Node>>,
+    /// Ask again before the next use.
+    doubted: bool,
+}
+
+pub(super) struct Routes {
+    topology: Topology,
+    template: ConnectionInfo,
+    /// The configured servers: the one node, the sentinels, or the cluster's seeds.
+    seeds: Vec<Arc<Node>>,
+    table: Mutex<[Route; Partition::COUNT]>,
+    /// For each partition, the index of the first one on the same server. Calls read it without a lock.
+    shards: [AtomicUsize; Partition::COUNT],
+}
+
+impl Routes {
+    pub fn new(settings: &ValkeySettings) -> Result<Self, SettingsError> {
+        let template = settings.first_node()?;
+        let first = match &settings.topology {
+            Topology::Sentinel { credentials, .. } => {
+                template.clone().set_redis_settings(credentials.add_to(RedisConnectionInfo::default()))
+            }
+            Topology::Single | Topology::Cluster => template.clone(),
+        };
+        let mut seeds = vec![Arc::new(Node::new(first.clone()))];
+        for address in &settings.nodes {
+            let (host, port) = host_and_port(address).ok_or(SettingsError::Node)?;
+            seeds.push(Arc::new(Node::new(sibling(&first, host, port))));
+        }
+        Ok(Self {
+            topology: settings.topology.clone(),
+            template,
+            seeds,
+            table: Mutex::default(),
+            shards: Default::default(),
+        })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.topology == Topology::Cluster
+    }
+
+    pub fn shard_of(&self, partition: Partition) -> Partition {
+        Partition::all().nth(self.shards[partition.index()].load(Relaxed)).unwrap_or(Partition::FIRST)
+    }
+
+    pub async fn node(&self, partition: Partition) -> Result<Arc<Node>, String> {
+        match self.route(partition) {
+            Route { node: Some(node), doubted: false } => Ok(node),
+            // With nobody to ask, the last known server is the best guess.
+            Route { node: last, .. } => self.locate(partition).await.or_else(|error| last.ok_or(error)),
+        }
+    }
+
+    fn route(&self, partition: Partition) -> Route {
+        self.table.lock()[partition.index()].clone()
+    }
+
+    pub fn doubt(&self, partition: Partition) {
+        self.table.lock()[partition.index()].doubted = true;
+    }
+
+    pub fn distrust(&self, partition: Partition) {
+        self.doubt(partition);
+        self.route(partition).node.inspect(|node| node.distrust());
+    }
+
+    async fn locate(&self, partition: Partition) -> Result<Arc<Node>, String> {
+        let node = match &self.topology {
+            Topology::Single => self.seeds[0].clone(),
+            Topology::Sentinel { master, .. } => {
+                let questions = self.seeds.iter().map(|sentinel| Box::pin(self.primary_by(sentinel, master)));
+                select_ok(questions).await?.0
+            }
+            Topology::Cluster => {
+                let members = self.known_members();
+                select_ok(members.iter().map(|member| Box::pin(self.owner_by(member, partition)))).await?.0
+            }
+        };
+        Ok(self.assign(partition, node))
+    }
+
+    async fn primary_by(&self, sentinel: &Node, master: &str) -> Result<Arc<Node>, String> {
+        let primary: Option<(String, u16)> =
+            sentinel.ask(redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(master)).await?;
+        let (host, port) = primary
+            .ok_or_else(|| sentinel.blame(format!("this sentinel knows no master named {master:?}")))?;
+        Ok(self.node_at(&host, port, sentinel))
+    }
+
+    async fn owner_by(&self, member: &Node, partition: Partition) -> Result<Arc<Node>, String> {
+        let ranges: Vec<Vec<Value>> = member.ask(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let slot = i64::from(cluster_slot(partition));
+        let owner = ranges.iter().find_map(|range| match &range[..] {
+            [Value::Int(first), Value::Int(last), Value::Array(primary), ..]
+                if (*first..=*last).contains(&slot) =>
+            {
+                match &primary[..] {
+                    [Value::BulkString(host), Value::Int(port), ..] => {
+                        Some((str::from_utf8(host).ok()?, *port as u16))
+                    }
+                    [Value::Nil, Value::Int(port), ..] => Some(("", *port as u16)),
+                    _ => None,
+                }
+            }
+            _ => None,
+        });
+        let (host, port) = owner.ok_or_else(|| member.blame(format!("no node serves slot {slot}")))?;
+        Ok(self.node_at(host, port, member))
+    }
+
+    fn known_members(&self) -> Vec<Arc<Node>> {
+        let mut members = self.seeds.clone();
+        for node in self.table.lock().iter().filter_map(|route| route.node.as_ref()) {
+            if !members.iter().any(|member| Arc::ptr_eq(member, node)) {
+                members.push(node.clone());
+            }
+        }
+        members
+    }
+
+    /// The server at an address that `informant` gave. An empty host means the informant's own.
+    pub fn node_at(&self, host: &str, port: u16, informant: &Node) -> Arc<Node> {
+        let host = match &informant.address {
+            ConnectionAddr::Tcp(own, _) | ConnectionAddr::TcpTls { host: own, .. } if host.is_empty() => own,
+            _ => host,
+        };
+        let info = sibling(&self.template, host, port);
+        let known = self.known_members().into_iter().find(|node| node.address == *info.addr());
+        known.unwrap_or_else(|| Arc::new(Node::new(info)))
+    }
+
+    /// Routes the partition to that server, over the connection that other partitions have to it, if any.
+    pub fn assign(&self, partition: Partition, node: Arc<Node>) -> Arc<Node> {
+        let mut table = self.table.lock();
+        let shared =
+            table.iter().filter_map(|route| route.node.clone()).find(|other| other.address == node.address);
+        let node = shared.unwrap_or(node);
+        table[partition.index()] = Route { node: Some(node.clone()), doubted: false };
+        let server = |route: &Route| route.node.as_ref().map(Arc::as_ptr);
+        for (route, shard) in table.iter().zip(&self.shards) {
+            shard.store(table.iter().position(|other| server(other) == server(route)).unwrap_or(0), Relaxed);
+        }
+        node
+    }
+
+    /// Follows the sentinels for as long as the routes are in use.
+    pub async fn follow_sentinels(routes: Weak<Self>) {
+        while let Some(routes) = routes.upgrade() {
+            _ = routes.locate(Partition::FIRST).await;
+            drop(routes);
+            tokio::time::sleep(SENTINEL_POLL).await;
+        }
+    }
+}
