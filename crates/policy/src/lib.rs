@@ -1,1 +1,30 @@
 //! Rule formats, validation and matching for the Quotaline rate limiter.
+//!
+//! [`load`] reads [`Source`]s into [`Definitions`] and compiles those to [`Rules`]. A [`Domain`] of the
+//! rules turns each [`Call`] into a [`Plan`], whose charges the engine decides. Nothing here does I/O.
+
+mod call;
+mod definition;
+mod load;
+mod native;
+mod plan;
+mod problem;
+mod rate;
+mod rules;
+mod source;
+mod toml_format;
+
+pub use call::{
+    Attribute, Call, CallError, Descriptor, LimitOverride, MAX_ATTRIBUTES, MAX_COSTS, MAX_DESCRIPTORS,
+    MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol,
+};
+pub use definition::{
+    Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef,
+};
+pub use load::{Loaded, compile, load, parse};
+pub use native::NativeDomain;
+pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
+pub use problem::{Problem, Problems, Severity, did_you_mean};
+pub use rate::{AlgorithmName, LimitDef, LimitError, Period, Rate, describe_limit};
+pub use rules::{Domain, DomainKind, Rules};
+pub use source::{Located, Location, Source};

@@ -1,0 +1,112 @@
+//! Policies as they were written: what every format that compiles to native policies produces.
+
+use std::collections::BTreeMap;
+
+use quotaline_core::{Limit, OnStoreFailure, Scope};
+
+use crate::{Located, Location};
+
+#[derive(Clone, Debug, Default)]
+pub struct Definitions {
+    pub policies: Vec<PolicyDef>,
+    pub settings: BTreeMap<String, Located<DomainSettings>>,
+}
+
+/// A `[domain.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DomainSettings {
+    /// Of ASCII letters in `path`.
+    pub ignore_case: bool,
+    pub ignore_trailing_slash: bool,
+    /// Whether replies to Envoy carry our rate-limit headers, and not Retry-After alone.
+    pub envoy_headers: bool,
+    /// A replica that sees fewer calls than this in five minutes counts by itself. Never 0.
+    pub activation_gate: Option<u64>,
+}
+
+/// What is `None` here comes from the policy that this one overrides, or else is the default.
+#[derive(Clone, Debug)]
+pub struct PolicyDef {
+    pub domain: String,
+    pub name: String,
+    pub location: Location,
+    pub layer: Layer,
+    /// At most one for each attribute.
+    pub conditions: Vec<ConditionDef>,
+    pub outcome: Outcome,
+    pub overrides: Option<Located<String>>,
+    pub rank: i64,
+    pub per: Option<Vec<String>>,
+    pub scope: Option<Scope>,
+    pub mode: Option<Mode>,
+    pub cost_key: Option<String>,
+    pub charge_denied: Option<bool>,
+    pub on_store_failure: Option<OnStoreFailure>,
+}
+
+impl PolicyDef {
+    /// A policy from a file that matches every call of its domain.
+    pub fn new(domain: String, name: String, outcome: Outcome, location: Location) -> Self {
+        Self {
+            domain,
+            name,
+            location,
+            layer: Layer::File,
+            conditions: Vec::new(),
+            outcome,
+            overrides: None,
+            rank: 0,
+            per: None,
+            scope: None,
+            mode: None,
+            cost_key: None,
+            charge_denied: None,
+            on_store_failure: None,
+        }
+    }
+}
+
+/// A policy of a higher layer replaces one of the same name, and beats a rival of the same rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Layer {
+    File,
+    RunTime,
+}
+
+/// One entry of `match`. Any of the patterns will do.
+#[derive(Clone, Debug)]
+pub struct ConditionDef {
+    pub attribute: String,
+    pub patterns: Vec<Located<PatternDef>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PatternDef {
+    /// Text in which `*`, `**` and, in a path, `{name}` are special.
+    Text(String),
+    /// Text in which nothing is special.
+    Exact(String),
+    Prefix(String),
+    Regex(String),
+    Cidr(String),
+    Present(bool),
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Limits(Vec<Located<Limit>>),
+    Action(Action),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Exempt,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Enforce,
+    Shadow,
+}
