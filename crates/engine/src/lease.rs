@@ -142,15 +142,11 @@ impl Leases {
         self.held.extend(lease);
     }
 
-    /// Ends the leases that no longer serve `limit`, and says whether there were any.
-    pub fn end_if_outdated(&mut self, limit: &Limit, now: Time) -> bool {
-        let mut any = false;
-        for lease in self.held.iter_mut().filter(|lease| now < lease.ends) {
-            if !lease.covers(limit, Amount::ZERO, now) {
-                (lease.ends, any) = (now, true);
-            }
+    /// Ends the leases that no longer serve `limit`.
+    pub fn end_if_outdated(&mut self, limit: &Limit, now: Time) {
+        for lease in self.held.iter_mut().filter(|lease| !lease.covers(limit, Amount::ZERO, now)) {
+            lease.ends = lease.ends.min(now);
         }
-        any
     }
 
     /// Removes the leases that are over by `time`.

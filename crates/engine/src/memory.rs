@@ -125,10 +125,7 @@ impl Call {
                     Source::Lease
                 } else if self.purpose == Purpose::Gated {
                     Source::Fallback(OnStoreFailure::Local)
-                } else if !fits
-                    && charge.effect == Effect::Take
-                    && slot.is_some_and(|it| it.is_fresh(now.local))
-                {
+                } else if !fits && slot.is_some_and(|slot| slot.remembers_denial(charge, need, now)) {
                     Source::Remembered
                 } else if self.parts[index].unanswered.is_some() || !shared.can_reach(lane) {
                     Source::Fallback(charge.on_store_failure)
@@ -157,7 +154,7 @@ impl Call {
         let taken =
             if self.ruling.applies(charge) { take(shared, shard, charge, look) } else { Taken::Nothing };
         let mut slot = shard.slots.get_mut(&charge.key);
-        if matches!(taken, Taken::Lease(_)) || look.source == Source::Remembered {
+        if matches!(taken, Taken::Lease(_)) {
             self.tend_leases(shared, slot.as_deref_mut(), charge, look);
         }
         let mut standing = match &slot {
@@ -182,19 +179,17 @@ impl Call {
         self.parts[look.index].taken = taken;
     }
 
-    /// Keeps a busy counter supplied with leases, and sends back any that a change of rule has outdated.
+    /// Keeps a busy counter supplied with leases, and ends any that a change of rule has outdated: they
+    /// go back ahead of this call's claim.
     fn tend_leases(&self, shared: &Shared, slot: Option<&mut Slot>, charge: &Charge, look: &Look) {
         let (Some(slot), Some(lane), Purpose::Decide) = (slot, look.lane, self.purpose) else { return };
         let (key, limit, now) = (charge.key, &charge.limit, look.now.local);
-        if look.source != Source::Lease && slot.leases_mut().is_some_and(|it| it.end_if_outdated(limit, now))
-        {
-            lane.queue.lock().lease_ends.insert((now, key), Span::ZERO);
-            lane.work_arrived.notify_one();
+        if let (Source::Store, Some(leases)) = (look.source, slot.leases_mut()) {
+            leases.end_if_outdated(limit, now);
         }
         let Some(life) = lease::life(limit) else { return };
         let seen_lately = slot.leases().is_some() || slot.synced_within(life, now);
         if seen_lately
-            && look.unmet.is_none()
             && charge.effect != Effect::Refund
             && let Some(want) = slot.start_leasing().note(charge, life, now)
             && shared.may_lease(lane)

@@ -1,6 +1,6 @@
 //! What a replica keeps of one counter.
 
-use quotaline_core::{Adjustment, Amount, Counter, Limit, Span, Time};
+use quotaline_core::{Adjustment, Amount, Charge, Counter, Effect, Limit, Span, Time};
 
 use crate::clock::Moment;
 use crate::debt::Debt;
@@ -76,6 +76,13 @@ impl Slot {
 
     pub fn is_fresh(&self, now: Time) -> bool {
         self.synced_within(DENIAL_MEMORY, now)
+    }
+
+    /// Whether the store has just shown too little free, even with this replica's own leases returned.
+    pub fn remembers_denial(&self, charge: &Charge, need: Amount, now: Moment) -> bool {
+        charge.effect == Effect::Take
+            && self.is_fresh(now.local)
+            && !self.counter.fits(charge, need - self.unspent(), now.counter)
     }
 
     /// Whether the store knows all that this slot does.
