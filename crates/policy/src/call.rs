@@ -58,15 +58,17 @@ pub enum Protocol {
 }
 
 /// In both forms `cost` is final: the door has already put 1 for a cost that was left out.
+///
+/// The text has a lifetime of its own, since a `SmallVec` cannot shorten that of its items.
 #[derive(Clone, Copy, Debug)]
-pub enum Call<'a> {
-    Attributes { attributes: &'a [Attribute<'a>], cost: Amount, costs: &'a [NamedCost<'a>] },
-    Descriptors { descriptors: &'a [Descriptor<'a>], cost: Amount, protocol: Protocol },
+pub enum Call<'a, 't> {
+    Attributes { attributes: &'a [Attribute<'t>], cost: Amount, costs: &'a [NamedCost<'t>] },
+    Descriptors { descriptors: &'a [Descriptor<'t>], cost: Amount, protocol: Protocol },
 }
 
-impl<'a> Call<'a> {
+impl<'a, 't> Call<'a, 't> {
     /// A call that costs 1.
-    pub fn new(attributes: &'a [Attribute<'a>]) -> Self {
+    pub fn new(attributes: &'a [Attribute<'t>]) -> Self {
         Self::Attributes { attributes, cost: Amount::ONE, costs: &[] }
     }
 

@@ -29,6 +29,13 @@ impl Rules {
         names
     }
 
+    /// Whether any limit falls back to `split`, for which the replicas have to count each other.
+    pub fn uses_split(&self) -> bool {
+        self.domains().any(|domain| match &domain.kind {
+            DomainKind::Native(domain) => domain.uses_split(),
+        })
+    }
+
     /// Adds a domain, in place of any of the same name.
     pub fn insert(&mut self, domain: Arc<Domain>) {
         self.domains.insert(domain.name.as_bytes().into(), domain);

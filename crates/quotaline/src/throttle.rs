@@ -7,10 +7,14 @@ use tokio::time::Instant;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Throttle(Mutex<Option<Instant>>);
 
 impl Throttle {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
     /// True the first time, and then once in each interval.
     pub fn allows(&self, now: Instant) -> bool {
         let mut last = self.0.lock();
@@ -28,7 +32,7 @@ mod tests {
 
     #[test]
     fn lets_one_through_in_each_interval() {
-        let (throttle, start) = (Throttle::default(), Instant::now());
+        let (throttle, start) = (Throttle::new(), Instant::now());
         let allowed = [0, 0, 9, 10, 19, 500].map(|secs| throttle.allows(start + Duration::from_secs(secs)));
         assert_eq!(allowed, [true, false, false, true, false, true]);
     }

@@ -34,6 +34,10 @@ impl NativeDomain {
         self.policies.iter().map(|it| it.0.name.as_str()).collect()
     }
 
+    pub(crate) fn uses_split(&self) -> bool {
+        self.policies.iter().any(|it| it.0.on_store_failure == Some(quotaline_core::OnStoreFailure::Split))
+    }
+
     pub(crate) fn plan(&self, call: &Call) -> Result<Plan<'_>, CallError> {
         let mut descriptors = DescriptorSet::default();
         let (attributes, cost): (SmallVec<[Attribute; 8]>, _) = match *call {

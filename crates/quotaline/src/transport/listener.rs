@@ -50,17 +50,12 @@ impl Listener {
             socket,
             certificates: certificates.map(Arc::new),
             listen: listen.clone(),
-            warnings: Throttle::default(),
+            warnings: Throttle::new(),
         })
     }
 
     pub fn name(&self) -> &'static str {
         self.name
-    }
-
-    /// With the port that the system picked, if it was asked to.
-    pub fn address(&self) -> &Address {
-        &self.address
     }
 
     /// Serves until `stop`, and then until the calls in flight are done or the grace is over.

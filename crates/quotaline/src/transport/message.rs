@@ -138,7 +138,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_body_reads_the_same_however_it_is_cut() {
-        let cases: [(&[u8], Result<&[u8], Code>); 9] = [
+        type Raw = &'static [u8];
+        let cases: [(Raw, Result<Raw, Code>); 9] = [
             (b"\0\0\0\0\x02ab", Ok(b"ab")),
             (b"\0\0\0\0\0", Ok(b"")),
             (b"", Err(Code::Internal)),

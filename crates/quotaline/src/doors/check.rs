@@ -1,0 +1,181 @@
+//! Quotaline's own protocol: CheckLimit, BatchCheckLimit and GetQuota.
+
+use std::future::ready;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{Either, join_all};
+use quotaline_core::{Algorithm, Amount, Basis};
+use quotaline_policy::{Attribute, Call, Descriptor, NamedCost, Protocol};
+use quotaline_proto::wire::v1::batch_check_limit_response::{self as batch, result};
+use quotaline_proto::wire::v1::check_limit_request::AttributesEntry;
+use quotaline_proto::wire::v1::check_limit_response::HeadersEntry;
+use quotaline_proto::wire::v1::{
+    self, BatchCheckLimitRequest, BatchCheckLimitResponse, CheckLimitRequest, CheckLimitResponse,
+    GetQuotaRequest, GetQuotaResponse, LimitStatus,
+};
+use smallvec::SmallVec;
+use tonic::Status;
+
+use super::headers::Headers;
+use super::{duration, excerpt};
+use crate::limiter::{Applied, Begun, Door, Outcome, Question, Refusal, Snapshot};
+use crate::transport::grpc::Timing;
+
+pub const MAX_BATCH: usize = 1000;
+/// A status travels in a header, which gRPC clients cap at 8 KiB.
+const MAX_DOMAINS_NAMED: usize = 20;
+
+pub async fn check_limit(
+    snapshot: &Snapshot,
+    request: CheckLimitRequest,
+    timing: Timing,
+) -> Result<CheckLimitResponse, Status> {
+    let reply = begin(snapshot, Door::Check, &request, timing)?.reply(check_response);
+    Ok(reply.await)
+}
+
+pub async fn batch_check_limit(
+    snapshot: &Snapshot,
+    request: BatchCheckLimitRequest,
+    timing: Timing,
+) -> Result<BatchCheckLimitResponse, Status> {
+    let count = request.requests.len();
+    if count > MAX_BATCH {
+        let message = format!("requests: there are {count}, and at most {MAX_BATCH} are allowed");
+        return Err(invalid(snapshot, Door::Batch, message));
+    }
+    // All begin before any is awaited, so they are charged in order and share a trip to the store.
+    let items = request.requests.iter().map(|item| match begin(snapshot, Door::Batch, item, timing) {
+        Ok(begun) => Either::Left(begun.reply(|outcome| result::Outcome::Response(check_response(outcome)))),
+        Err(status) => Either::Right(ready(result::Outcome::Error(batch_error(&status)))),
+    });
+    let outcomes = await_all(items).await;
+    let results = outcomes.into_iter().map(|outcome| batch::Result { outcome });
+    Ok(BatchCheckLimitResponse { results: results.collect() })
+}
+
+/// Like `join_all`, but what is ready at once, as most is, takes no allocation of its own.
+async fn await_all<T>(
+    futures: impl ExactSizeIterator<Item = impl Future<Output = T> + Unpin>,
+) -> Vec<Option<T>> {
+    let mut outputs = Vec::with_capacity(futures.len());
+    let mut waiting = Vec::new();
+    for (position, mut future) in futures.enumerate() {
+        outputs.push((&mut future).now_or_never());
+        if outputs[position].is_none() {
+            waiting.push(future.map(move |output| (position, output)));
+        }
+    }
+    // Together, since an item whose counters lie on two shards makes its second claim only when polled.
+    for (position, output) in join_all(waiting).await {
+        outputs[position] = Some(output);
+    }
+    outputs
+}
+
+fn batch_error(status: &Status) -> batch::Error {
+    batch::Error { code: status.code().into(), message: status.message().to_owned().into() }
+}
+
+pub async fn get_quota(
+    snapshot: &Snapshot,
+    GetQuotaRequest { domain, attributes, descriptors }: GetQuotaRequest,
+    timing: Timing,
+) -> Result<GetQuotaResponse, Status> {
+    let attributes = attributes.into_iter().map(|it| AttributesEntry { key: it.key, value: it.value });
+    let request =
+        CheckLimitRequest { domain, attributes: attributes.collect(), descriptors, ..Default::default() };
+    let reply = begin(snapshot, Door::Quota, &request, timing)?.reply(|outcome| GetQuotaResponse {
+        limits: outcome.limits().map(limit_status).collect(),
+        missing_attributes: missing_attributes(outcome),
+        degraded: outcome.verdict.basis == Basis::Degraded,
+        gated: outcome.verdict.basis == Basis::Gated,
+    });
+    Ok(reply.await)
+}
+
+fn begin<'r>(
+    snapshot: &'r Snapshot,
+    door: Door,
+    request: &CheckLimitRequest,
+    timing: Timing,
+) -> Result<Begun<'r>, Status> {
+    let CheckLimitRequest { domain, attributes, cost, costs, descriptors } = request;
+    if domain.is_empty() {
+        return Err(invalid(snapshot, door, "domain: it must be set"));
+    }
+    let cost = cost.map_or(Amount::ONE, Amount::new);
+    let decide = |call: Call<'_, '_>| {
+        snapshot.decide(&Question { door, domain, call, timing }).map_err(|refusal| match refusal {
+            Refusal::UnknownDomain => unknown_domain(snapshot, domain),
+            Refusal::Invalid(error) => Status::invalid_argument(error.to_string()),
+        })
+    };
+    if descriptors.is_empty() {
+        let attributes: SmallVec<[_; 8]> =
+            attributes.iter().map(|it| Attribute::new(&it.key, &it.value)).collect();
+        let costs: SmallVec<[_; 2]> =
+            costs.iter().map(|it| NamedCost { name: &it.key, amount: Amount::new(it.value) }).collect();
+        decide(Call::Attributes { attributes: &attributes, cost, costs: &costs })
+    } else if attributes.is_empty() && costs.is_empty() {
+        let descriptors: SmallVec<[_; 4]> = descriptors.iter().map(descriptor).collect();
+        decide(Call::Descriptors { descriptors: &descriptors, cost, protocol: Protocol::Quotaline })
+    } else {
+        Err(invalid(snapshot, door, "descriptors: they cannot be sent together with attributes or costs"))
+    }
+}
+
+fn descriptor(descriptor: &v1::Descriptor) -> Descriptor<'_> {
+    let entries = descriptor.entries.iter().map(|it| Attribute::new(&it.key, &it.value));
+    Descriptor { entries: entries.collect(), ..Descriptor::default() }
+}
+
+#[cold]
+fn invalid(snapshot: &Snapshot, door: Door, message: impl Into<String>) -> Status {
+    snapshot.metrics().count_invalid(door);
+    Status::invalid_argument(message)
+}
+
+#[cold]
+fn unknown_domain(snapshot: &Snapshot, domain: &[u8]) -> Status {
+    let names = snapshot.rules().domain_names();
+    let known = match names.split_at_checked(MAX_DOMAINS_NAMED) {
+        Some((first, rest @ [_, ..])) => format!("the known ones are {first:?} and {} more", rest.len()),
+        _ if names.is_empty() => "no rules are loaded".into(),
+        _ => format!("the known ones are {names:?}"),
+    };
+    Status::not_found(format!("domain: {:?} is unknown; {known}", excerpt(domain)))
+}
+
+fn check_response(outcome: &Outcome) -> CheckLimitResponse {
+    let verdict = &outcome.verdict;
+    CheckLimitResponse {
+        allowed: Some(verdict.allowed),
+        retry_after: verdict.retry_after.map(duration),
+        remaining: outcome.remaining().map(Amount::get),
+        limits: outcome.limits().map(limit_status).collect(),
+        headers: Headers::all(outcome).into_vec(|key, value| HeadersEntry { key, value }),
+        missing_attributes: missing_attributes(outcome),
+        degraded: verdict.basis == Basis::Degraded,
+        gated: verdict.basis == Basis::Gated,
+    }
+}
+
+fn missing_attributes(outcome: &Outcome) -> Vec<Bytes> {
+    outcome.plan.missing_attributes.iter().map(|&name| name.clone()).collect()
+}
+
+fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus {
+    LimitStatus {
+        policy: label.policy.clone(),
+        limit: limit.rate(),
+        period: Some(duration(limit.period())),
+        used: standing.current.then_some(standing.used.get()),
+        remaining: standing.current.then_some(standing.remaining.get()),
+        reset_after: Some(duration(standing.reset_after)),
+        exceeded: standing.exceeded,
+        shadow: label.shadow,
+        burst: matches!(limit.algorithm(), Algorithm::TokenBucket { .. }).then_some(limit.capacity().get()),
+    }
+}

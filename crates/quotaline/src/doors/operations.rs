@@ -1,0 +1,43 @@
+//! The HTTP paths for probes and for Prometheus.
+
+use std::future::ready;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, StatusCode};
+use prometheus::{Registry, TextEncoder};
+use tokio_util::sync::CancellationToken;
+
+use crate::transport::{Handler, Routes, text};
+
+/// `draining` is cancelled when the server begins to shut down.
+pub fn routes(registry: Registry, draining: CancellationToken) -> Routes {
+    let mut routes = Routes::default();
+    routes.add("/metrics", metrics(registry));
+    routes.add("/healthz", |_| ready(text(StatusCode::OK, "ok\n")));
+    // The store has no say: without it every replica would be taken out at once, though all can answer.
+    routes.add("/readyz", move |_| {
+        ready(match draining.is_cancelled() {
+            false => text(StatusCode::OK, "ready\n"),
+            true => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        })
+    });
+    routes
+}
+
+/// Serves `registry` in Prometheus's text format.
+pub fn metrics(registry: Registry) -> impl Handler {
+    move |_| {
+        let registry = registry.clone();
+        // Thousands of series take milliseconds, for which no call should wait.
+        let page =
+            tokio::task::spawn_blocking(move || TextEncoder::new().encode_to_string(&registry.gather()));
+        async {
+            let Ok(Ok(page)) = page.await else {
+                return text(StatusCode::INTERNAL_SERVER_ERROR, "cannot gather the metrics\n");
+            };
+            let mut response = text(StatusCode::OK, page);
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+            response
+        }
+    }
+}

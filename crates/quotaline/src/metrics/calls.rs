@@ -1,0 +1,186 @@
+//! Counts of calls by domain and by policy, in a bounded number of series.
+//!
+//! The counts are plain atomics, since the prometheus crate's labelled counters would give domain `ab`
+//! with policy `c` the same series as `a` with `bc`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use quotaline_core::Basis;
+use quotaline_policy::{Action, Domain, Label, Rules};
+
+use super::DOORS;
+use super::scraped::{Emit, Family};
+use crate::limiter::{Door, Outcome};
+
+/// With 12 series for a domain and 3 for a policy, a scrape stays under 6,000.
+const MAX_DOMAINS: usize = 200;
+const MAX_POLICIES: usize = 1000;
+/// The label of the domains or policies that have no series of their own.
+const OTHER: &str = "(other)";
+
+#[derive(Debug, Default)]
+struct DomainCounts {
+    /// For each door that decides: allowed, and denied.
+    calls: [[AtomicU64; 2]; Door::Quota as usize],
+    degraded: AtomicU64,
+    gated: AtomicU64,
+    unmatched: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct PolicyCounts {
+    allowed: AtomicU64,
+    denied: AtomicU64,
+    shadow_denied: AtomicU64,
+}
+
+/// Where one domain's calls are counted.
+#[derive(Debug)]
+pub struct DomainMetrics {
+    domain: Arc<DomainCounts>,
+    /// By [`Label::policy_index`].
+    policies: Vec<Arc<PolicyCounts>>,
+}
+
+impl DomainMetrics {
+    pub fn count(&self, door: Door, outcome: &Outcome) {
+        let Outcome { plan, verdict, .. } = outcome;
+        let Some(calls) = self.domain.calls.get(door as usize) else { return };
+        add(&calls[usize::from(!verdict.allowed)]);
+        match verdict.basis {
+            Basis::Exact => {}
+            Basis::Degraded => add(&self.domain.degraded),
+            Basis::Gated => add(&self.domain.gated),
+        }
+        if plan.charges.is_empty() && plan.action.is_none() && plan.shadow_actions.is_empty() {
+            add(&self.domain.unmatched);
+        }
+        for it in plan.action.iter().chain(&plan.shadow_actions) {
+            self.count_policy(it.label, it.action == Action::Deny, verdict.allowed);
+        }
+        // A policy's limits lie together, and count as one.
+        let mut limits = outcome.limits().peekable();
+        while let Some(first) = limits.next() {
+            let mut exceeded = first.standing.exceeded;
+            while let Some(next) = limits.next_if(|next| next.label.policy_index == first.label.policy_index)
+            {
+                exceeded |= next.standing.exceeded;
+            }
+            self.count_policy(first.label, exceeded, verdict.allowed);
+        }
+    }
+
+    fn count_policy(&self, label: &Label, objects: bool, call_allowed: bool) {
+        let Some(counts) = self.policies.get(label.policy_index) else { return };
+        match (objects, call_allowed) {
+            (true, _) if label.shadow => add(&counts.shadow_denied),
+            (true, false) => add(&counts.denied),
+            (false, true) => add(&counts.allowed),
+            // Another policy settled the call.
+            (true, true) | (false, false) => {}
+        }
+    }
+}
+
+fn add(count: &AtomicU64) {
+    count.fetch_add(1, Relaxed);
+}
+
+/// The counts that have labels.
+#[derive(Clone, Debug, Default)]
+pub struct Series(BTreeMap<String, DomainSeries>);
+
+#[derive(Clone, Debug, Default)]
+struct DomainSeries {
+    counts: Arc<DomainCounts>,
+    policies: BTreeMap<String, Arc<PolicyCounts>>,
+}
+
+impl Series {
+    pub fn resolve(&mut self, rules: &Rules) -> Vec<(Arc<Domain>, DomainMetrics)> {
+        let old = std::mem::take(&mut self.0);
+        let mut domains: Vec<_> = rules.domains().map(|domain| (domain, domain.policy_names())).collect();
+        // Smallest first, so that one huge domain cannot take every series.
+        domains.sort_by_key(|(domain, policies)| (policies.len(), domain.name()));
+        let mut policies_left = MAX_POLICIES;
+        let resolve = |(position, (domain, policies)): (usize, (&Arc<Domain>, Vec<&str>))| {
+            let name = if position < MAX_DOMAINS { domain.name() } else { OTHER };
+            let old = old.get(name).cloned().unwrap_or_default();
+            let series = (self.0.entry(name.into()))
+                .or_insert_with(|| DomainSeries { counts: old.counts, policies: BTreeMap::new() });
+            let named = if name == OTHER { 0 } else { policies.len().min(policies_left) };
+            policies_left -= named;
+            let mut counts_of = |policy: &str| {
+                let inherit = || old.policies.get(policy).cloned().unwrap_or_default();
+                Arc::clone(series.policies.entry(policy.into()).or_insert_with(inherit))
+            };
+            let mut counts: Vec<_> = policies[..named].iter().map(|policy| counts_of(policy)).collect();
+            if named < policies.len() {
+                counts.resize(policies.len(), counts_of(OTHER));
+            }
+            (Arc::clone(domain), DomainMetrics { domain: Arc::clone(&series.counts), policies: counts })
+        };
+        domains.into_iter().enumerate().map(resolve).collect()
+    }
+
+    fn emit_calls(&self, emit: Emit) {
+        for (domain, series) in &self.0 {
+            for (door, [allowed, denied]) in DOORS.iter().zip(&series.counts.calls) {
+                emit(&[domain, door, "allowed"], allowed.load(Relaxed));
+                emit(&[domain, door, "denied"], denied.load(Relaxed));
+            }
+        }
+    }
+
+    fn emit_policies(&self, emit: Emit) {
+        for (domain, series) in &self.0 {
+            for (policy, counts) in &series.policies {
+                emit(&[domain, "allowed", policy], counts.allowed.load(Relaxed));
+                emit(&[domain, "denied", policy], counts.denied.load(Relaxed));
+                emit(&[domain, "shadow_denied", policy], counts.shadow_denied.load(Relaxed));
+            }
+        }
+    }
+
+    fn emit_each_domain(&self, emit: Emit, count: fn(&DomainCounts) -> &AtomicU64) {
+        for (domain, series) in &self.0 {
+            emit(&[domain], count(&series.counts).load(Relaxed));
+        }
+    }
+}
+
+pub const FAMILIES: &[Family<Series>] = &[
+    Family {
+        name: "quotaline_calls_total",
+        help: "Calls decided.",
+        labels: &["domain", "door", "outcome"],
+        read: Series::emit_calls,
+    },
+    Family {
+        name: "quotaline_policy_calls_total",
+        help: "Calls that a policy allowed, denied, or would have denied.",
+        labels: &["domain", "outcome", "policy"],
+        read: Series::emit_policies,
+    },
+    Family {
+        name: "quotaline_degraded_calls_total",
+        help: "Calls decided by the fallback.",
+        labels: &["domain"],
+        read: |series, emit| series.emit_each_domain(emit, |counts| &counts.degraded),
+    },
+    Family {
+        name: "quotaline_gated_calls_total",
+        help: "Calls that the activation gate kept from the store.",
+        labels: &["domain"],
+        read: |series, emit| series.emit_each_domain(emit, |counts| &counts.gated),
+    },
+    Family {
+        name: "quotaline_unmatched_calls_total",
+        help: "Calls to which no limit or action applied.",
+        labels: &["domain"],
+        read: |series, emit| series.emit_each_domain(emit, |counts| &counts.unmatched),
+    },
+];
