@@ -8,6 +8,9 @@ use prost_types::field_descriptor_proto::Type;
 use prost_types::{DescriptorProto, FileDescriptorSet};
 
 const SERVICES: [&str; 2] = ["quotaline/v1/rate_limiter.proto", "envoy/service/ratelimit/v3/rls.proto"];
+/// Quotaline is a client of these, so reflection does not list them.
+const XDS: [&str; 2] =
+    ["envoy/service/discovery/v3/ads.proto", "ratelimit/config/ratelimit/v3/rls_conf.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -25,6 +28,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(["."])
         .include_file("packages.rs")
         .compile_fds(wire_view(compiler.file_descriptor_set()))?;
+
+    let xds = out.join("xds");
+    fs::create_dir_all(&xds)?;
+    tonic_prost_build::configure().out_dir(xds).compile_fds(protox::compile(XDS, ["proto"])?)?;
     Ok(())
 }
 

@@ -121,6 +121,8 @@ pub enum CallError {
     ValueTooLong { field: &'static str, key: String, bytes: usize },
     #[error("costs: no policy of this domain has the cost_key {name:?}; the known ones are {known:?}")]
     UnknownCost { name: String, known: Vec<String> },
+    #[error("descriptors: this domain has Envoy's rules, whose entries are ordered; send no attributes")]
+    NeedsDescriptors,
     /// The values of a call decide what it matches, so a door whose errors admit must deny instead.
     #[error("attributes: the call falls under more than {MAX_CHARGES} limits")]
     TooManyCharges,

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use quotaline_core::{Limit, OnStoreFailure, Scope};
 
-use crate::{Located, Location};
+use crate::{Located, Location, envoy};
 
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     pub policies: Vec<PolicyDef>,
     pub settings: BTreeMap<String, Located<DomainSettings>>,
+    pub envoy: Vec<envoy::Config>,
+    pub envoy_options: envoy::Options,
 }
 
 /// A `[domain.NAME]` table.

@@ -5,6 +5,7 @@
 
 mod call;
 mod definition;
+pub mod envoy;
 mod load;
 mod native;
 mod plan;

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::toml_format::{self, OtherKeys};
-use crate::{Definitions, Domain, DomainKind, NativeDomain, PolicyDef, Problem, Problems, Rules, Source};
+use crate::{
+    Definitions, Domain, DomainKind, NativeDomain, PolicyDef, Problem, Problems, Rules, Source, envoy,
+};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -35,7 +37,11 @@ pub fn parse(main: Option<&Source>, rules: &[Source], problems: &mut Problems) -
 
 /// Picks the format of a rules source.
 fn parse_rules(source: &Arc<Source>, definitions: &mut Definitions, problems: &mut Problems) {
-    toml_format::parse(source, OtherKeys::Refuse, definitions, problems);
+    if envoy::is_yaml(source) {
+        definitions.envoy.extend(envoy::read(source, problems));
+    } else {
+        toml_format::parse(source, OtherKeys::Refuse, definitions, problems);
+    }
 }
 
 /// If `problems` has errors afterwards, the result must not be used.
@@ -46,8 +52,21 @@ pub fn compile(definitions: &Definitions, problems: &mut Problems) -> Rules {
         domains.entry(&policy.domain).or_default().push(policy);
     }
     let mut rules = Rules::default();
+    let settings_of =
+        |name: &str| definitions.settings.get(name).map(|it| it.value.clone()).unwrap_or_default();
+    for (name, domain) in envoy::compile(&definitions.envoy, definitions.envoy_options, problems) {
+        if let Some(policy) = domains.remove(name).unwrap_or_default().first() {
+            let problem = Problem::error(format!("the domain `{name}` already has rules in Envoy's format"));
+            problems.push(problem.at(&policy.location).key("domain").hint("a domain has one format"));
+        }
+        rules.insert(Arc::new(Domain::new(
+            name.to_owned(),
+            settings_of(name),
+            DomainKind::Envoy(domain.into()),
+        )));
+    }
     for (name, policies) in domains {
-        let settings = definitions.settings.get(name).map(|it| it.value.clone()).unwrap_or_default();
+        let settings = settings_of(name);
         let kind = DomainKind::Native(NativeDomain::compile(name, &settings, policies, problems));
         rules.insert(Arc::new(Domain::new(name.to_owned(), settings, kind)));
     }

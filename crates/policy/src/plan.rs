@@ -4,6 +4,7 @@ use bytes::Bytes;
 use quotaline_core::{Charge, MAX_CHARGES};
 use smallvec::SmallVec;
 
+use crate::envoy::Rule;
 use crate::{Action, CallError, MAX_DESCRIPTORS};
 
 /// What a door says about one limit, built when the rules load.
@@ -75,6 +76,8 @@ pub struct Plan<'d> {
     pub action: Option<PolicyAction<'d>>,
     /// What shadow policies would have done. These are only to be reported.
     pub shadow_actions: SmallVec<[PolicyAction<'d>; 1]>,
+    /// In an Envoy-format domain, the rule that applies to each descriptor. Otherwise empty.
+    pub rules: SmallVec<[Option<&'d Rule>; 4]>,
 }
 
 impl<'d> Plan<'d> {

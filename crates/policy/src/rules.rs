@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::envoy::EnvoyDomain;
 use crate::{Call, CallError, DomainSettings, NativeDomain, Plan};
 
 /// Cheap to clone, and to change one domain of.
@@ -33,6 +34,7 @@ impl Rules {
     pub fn uses_split(&self) -> bool {
         self.domains().any(|domain| match &domain.kind {
             DomainKind::Native(domain) => domain.uses_split(),
+            DomainKind::Envoy(domain) => domain.uses_split(),
         })
     }
 
@@ -52,6 +54,7 @@ pub struct Domain {
 #[derive(Debug)]
 pub enum DomainKind {
     Native(NativeDomain),
+    Envoy(Box<EnvoyDomain>),
 }
 
 impl Domain {
@@ -75,6 +78,7 @@ impl Domain {
     pub fn policy_names(&self) -> Vec<&str> {
         match &self.kind {
             DomainKind::Native(domain) => domain.policy_names(),
+            DomainKind::Envoy(domain) => domain.policy_names(),
         }
     }
 
@@ -83,6 +87,7 @@ impl Domain {
         call.check_size()?;
         match &self.kind {
             DomainKind::Native(domain) => domain.plan(call),
+            DomainKind::Envoy(domain) => domain.plan(call),
         }
     }
 }

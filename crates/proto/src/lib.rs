@@ -26,6 +26,13 @@ pub mod wire {
     pub use packages::quotaline::v1;
 }
 
+/// How envoyproxy/ratelimit's rules travel over xDS.
+#[allow(clippy::all, reason = "generated")]
+pub mod xds {
+    include!(concat!(env!("OUT_DIR"), "/xds/envoy.service.discovery.v3.rs"));
+    include!(concat!(env!("OUT_DIR"), "/xds/ratelimit.config.ratelimit.v3.rs"));
+}
+
 /// The encoded `FileDescriptorSet` of the protocols as they are written, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

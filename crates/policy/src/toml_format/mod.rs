@@ -8,6 +8,8 @@ use std::sync::Arc;
 use toml::de::DeTable;
 
 use self::reader::{Field, Reader};
+pub(crate) use policy::{FALLBACKS, SCOPES};
+
 use crate::{Definitions, DomainSettings, Problem, Problems, Source};
 
 /// What to do with top-level keys that are not about rules.

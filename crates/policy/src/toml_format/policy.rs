@@ -29,9 +29,9 @@ const KEYS_OF_LIMITS_ONLY: [&str; 6] =
 const PATTERN_KEYS: [&str; 5] = ["exact", "prefix", "regex", "cidr", "present"];
 
 const ACTIONS: [(&str, Action); 2] = [("exempt", Action::Exempt), ("deny", Action::Deny)];
-const SCOPES: [(&str, Scope); 2] = [("shared", Scope::Shared), ("local", Scope::Local)];
+pub(crate) const SCOPES: [(&str, Scope); 2] = [("shared", Scope::Shared), ("local", Scope::Local)];
 const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
-const FALLBACKS: [(&str, OnStoreFailure); 4] = [
+pub(crate) const FALLBACKS: [(&str, OnStoreFailure); 4] = [
     ("local", OnStoreFailure::Local),
     ("split", OnStoreFailure::Split),
     ("allow", OnStoreFailure::Allow),

@@ -39,6 +39,16 @@ pub async fn should_rate_limit(
     request: RateLimitRequest,
     timing: Timing,
 ) -> Result<RateLimitResponse, Status> {
+    answer(snapshot, &request, timing, |_, _| {}).await
+}
+
+/// `amend` gets the response to a call that its domain's rules decided.
+pub async fn answer(
+    snapshot: &Snapshot,
+    request: &RateLimitRequest,
+    timing: Timing,
+    amend: impl FnOnce(&Outcome, &mut RateLimitResponse) + Send,
+) -> Result<RateLimitResponse, Status> {
     let count = request.descriptors.len();
     if request.domain.is_empty() || count == 0 {
         snapshot.metrics().count_invalid(Door::Envoy);
@@ -46,9 +56,13 @@ pub async fn should_rate_limit(
         let field = if request.domain.is_empty() { "domain" } else { "descriptors" };
         return Err(Status::unknown(format!("{field}: it must not be empty")));
     }
-    let reply = match begin(snapshot, &request, timing) {
-        Ok(begun) => begun.reply(move |outcome| response(outcome, count)),
-        Err(refusal) => return refused(&request, &refusal, timing),
+    let reply = match begin(snapshot, request, timing) {
+        Ok(begun) => begun.reply(move |outcome| {
+            let mut response = response(outcome, count);
+            amend(outcome, &mut response);
+            response
+        }),
+        Err(refusal) => return refused(request, &refusal, timing),
     };
     Ok(reply.await)
 }
@@ -64,7 +78,7 @@ fn begin<'r>(
     snapshot.decide(&Question { door: Door::Envoy, domain: &request.domain, call, timing })
 }
 
-fn descriptor(descriptor: &RateLimitDescriptor) -> Descriptor<'_> {
+pub fn descriptor(descriptor: &RateLimitDescriptor) -> Descriptor<'_> {
     Descriptor {
         entries: descriptor.entries.iter().map(|it| Attribute::new(&it.key, &it.value)).collect(),
         hits: descriptor.hits_addend.map(Amount::new),
@@ -115,7 +129,17 @@ fn response(outcome: &Outcome, descriptors: usize) -> RateLimitResponse {
     }
     let wants_all = outcome.domain.settings().envoy_headers;
     let headers = if wants_all { Headers::all(outcome) } else { Headers::retry_after(outcome) };
-    let status_of = |index| shown_limit(outcome, index).map_or_else(unlimited_status, status);
+    let status_of = |index| {
+        let status = shown_limit(outcome, index).map_or_else(unlimited_status, status);
+        match outcome.plan.rules.get(index) {
+            Some(Some(rule)) if rule.unlimited => DescriptorStatus { limit_remaining: u32::MAX, ..status },
+            Some(Some(rule)) => {
+                let named = |limit| RateLimit { name: rule.name.clone(), ..limit };
+                DescriptorStatus { current_limit: status.current_limit.map(named), ..status }
+            }
+            _ => status,
+        }
+    };
     RateLimitResponse {
         overall_code: if outcome.verdict.allowed { Code::Ok } else { Code::OverLimit }.into(),
         statuses: (0..descriptors).map(status_of).collect(),
@@ -125,7 +149,7 @@ fn response(outcome: &Outcome, descriptors: usize) -> RateLimitResponse {
 }
 
 /// The one limit that a descriptor's status has room for.
-fn shown_limit<'o>(outcome: &'o Outcome, descriptor: usize) -> Option<Applied<'o>> {
+pub fn shown_limit<'o>(outcome: &'o Outcome, descriptor: usize) -> Option<Applied<'o>> {
     let own = outcome.limits().filter(|it| it.descriptors.contains(descriptor));
     if !matches!(outcome.domain.kind(), DomainKind::Native(_)) {
         return Applied::tightest(own);

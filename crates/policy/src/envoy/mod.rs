@@ -1,0 +1,21 @@
+//! The rules of envoyproxy/ratelimit: a tree of descriptors for each domain.
+//!
+//! YAML and xDS both become [`Config`]s, and one step checks those and compiles them to [`EnvoyDomain`]s.
+
+mod compile;
+mod config;
+mod domain;
+mod limits;
+mod read;
+mod report;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod wildcard;
+mod yaml;
+
+pub(crate) use compile::compile;
+pub use config::{Config, DescriptorConfig, LimitConfig, Metadata, Options, Placed, RateLimitConfig};
+pub use domain::EnvoyDomain;
+pub(crate) use read::{is_yaml, read};
+pub use tree::Rule;
