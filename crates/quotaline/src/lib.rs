@@ -1,9 +1,16 @@
 //! A fast rate-limit decision service for gRPC clients and Envoy.
 
+pub mod cli;
 pub mod config;
 pub mod doors;
 pub mod limiter;
+mod logging;
 pub mod metrics;
+pub mod rule_files;
+pub mod serve;
 pub mod server;
+mod signals;
+mod state;
 mod throttle;
 pub mod transport;
+mod wording;

@@ -1,11 +1,22 @@
 //! The settings of a server, and how they are read from a file, variables and flags.
 
 mod address;
+mod given;
+mod reader;
+mod schema;
 mod secret;
 mod settings;
+mod setup;
+#[cfg(test)]
+mod tests;
+mod value;
 
 pub use address::Address;
+pub use given::Given;
+pub use reader::Chosen;
 pub use secret::Secret;
 pub use settings::{
     Counters, Listen, Log, LogFormat, LogLevel, Settings, StateDir, Tls, TlsFiles, Valkey, ValkeyMode,
 };
+pub use setup::{Configuration, Setup};
+pub use value::parse_duration;

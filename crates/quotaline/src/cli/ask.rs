@@ -1,0 +1,187 @@
+//! `quotaline check` and `quotaline status`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use quotaline_proto::v1::descriptor::Entry;
+use quotaline_proto::v1::{
+    CheckLimitRequest, CheckLimitResponse, Descriptor, GetQuotaRequest, GetQuotaResponse, LimitStatus,
+};
+use serde_json::{Value, json};
+use tonic::Code;
+
+use super::arguments::{Call, Costs};
+use super::client::Connection;
+use super::output;
+
+const DENIED: u8 = 1;
+
+const CHECK_NOTES: &str = "\
+Exits with 0 if the call is allowed, 1 if it is denied, 2 on an error.
+
+Examples:
+  quotaline check api user=ann
+  quotaline check api org=acme path=/v1/chat --cost tokens=1200";
+
+#[derive(clap::Args)]
+#[command(after_help = CHECK_NOTES)]
+pub struct Check {
+    #[command(flatten)]
+    call: Call,
+    #[command(flatten)]
+    costs: Costs,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0, or with 2 on an error.\n\nExample:\n  quotaline status api user=ann")]
+pub struct Status {
+    #[command(flatten)]
+    call: Call,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Check {
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        self.costs.check()?;
+        let request = |attributes, descriptors| CheckLimitRequest {
+            domain: self.call.domain.clone(),
+            attributes,
+            descriptors,
+            cost: self.costs.plain(),
+            costs: self.costs.named().map(|(name, amount)| (name.into(), amount)).collect(),
+        };
+        let reply = self.connection.call(async |mut client| {
+            in_either_form(&self.call, async |map, list| client.check_limit(request(map, list)).await).await
+        })?;
+        if self.json { output::print_json(&check_json(&reply)) } else { output::print(&check_text(&reply)) }?;
+        Ok(if reply.allowed() { ExitCode::SUCCESS } else { ExitCode::from(DENIED) })
+    }
+}
+
+impl Status {
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        let domain = &self.call.domain;
+        let request =
+            |attributes, descriptors| GetQuotaRequest { domain: domain.clone(), attributes, descriptors };
+        let reply = self.connection.call(async |mut client| {
+            in_either_form(&self.call, async |map, list| client.get_quota(request(map, list)).await).await
+        })?;
+        if self.json { output::print_json(&quota_json(&reply)) } else { output::print(&quota_text(&reply)) }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Only the server knows whether a domain takes attributes or descriptors. It charges nothing for a
+/// request that it refuses, and names the field to use.
+async fn in_either_form<T>(
+    call: &Call,
+    mut send: impl AsyncFnMut(HashMap<String, String>, Vec<Descriptor>) -> tonic::Result<tonic::Response<T>>,
+) -> tonic::Result<T> {
+    if !call.repeats_a_key() {
+        match send(call.pairs.iter().cloned().collect(), Vec::new()).await {
+            Err(status)
+                if status.code() == Code::InvalidArgument && status.message().contains("descriptors") => {}
+            outcome => return outcome.map(tonic::Response::into_inner),
+        }
+    }
+    let entries = call.pairs.iter().cloned().map(|(key, value)| Entry { key, value }).collect();
+    send(HashMap::new(), vec![Descriptor { entries }]).await.map(tonic::Response::into_inner)
+}
+
+/// The part of a check's reply that GetQuota has too.
+fn quota_of(reply: &CheckLimitResponse) -> GetQuotaResponse {
+    let CheckLimitResponse { limits, missing_attributes, degraded, gated, .. } = reply.clone();
+    GetQuotaResponse { limits, missing_attributes, degraded, gated }
+}
+
+fn check_text(reply: &CheckLimitResponse) -> String {
+    let verdict = match (reply.allowed(), reply.remaining, duration(reply.retry_after)) {
+        (true, Some(remaining), _) => format!("allowed, {remaining} left"),
+        (true, None, _) => "allowed".into(),
+        (false, _, Some(wait)) => format!("denied, retry in {}", output::duration(wait)),
+        (false, _, None) if reply.limits.is_empty() => return "denied, and waiting will not help".into(),
+        (false, _, None) => "denied, and waiting will not help".into(),
+    };
+    format!("{verdict}\n{}", quota_text(&quota_of(reply)))
+}
+
+fn quota_text(quota: &GetQuotaResponse) -> String {
+    let heading = ["POLICY", "LIMIT", "USED", "LEFT", "RESETS IN", ""].map(String::from);
+    let rows: Vec<_> = [heading].into_iter().chain(quota.limits.iter().map(limit_row)).collect();
+    let mut text = if quota.limits.is_empty() { "No limit applies.\n".into() } else { output::table(&rows) };
+    if !quota.missing_attributes.is_empty() {
+        text += &format!("Missing, and so counted as empty: {}\n", quota.missing_attributes.join(", "));
+    }
+    if quota.degraded {
+        text += "Degraded: this answer was made without the store.\n";
+    }
+    if quota.gated {
+        text += "Gated: this replica is counting the domain by itself.\n";
+    }
+    text
+}
+
+fn limit_row(limit: &LimitStatus) -> [String; 6] {
+    let number = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
+    let time = |field| duration(field).filter(|it| !it.is_zero()).map_or("-".into(), output::duration);
+    let burst = limit.burst.map(|burst| format!(", burst {burst}")).unwrap_or_default();
+    let notes = [(limit.exceeded, "exceeded"), (limit.shadow, "shadow")];
+    let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    [
+        limit.policy.escape_debug().to_string(),
+        format!("{}/{}{burst}", limit.limit, time(limit.period)),
+        number(limit.used),
+        number(limit.remaining),
+        time(limit.reset_after),
+        notes.join(", "),
+    ]
+}
+
+fn check_json(reply: &CheckLimitResponse) -> Value {
+    let mut json = quota_json(&quota_of(reply));
+    json["allowed"] = reply.allowed().into();
+    json["retry_after_seconds"] = seconds(reply.retry_after).into();
+    json["remaining"] = reply.remaining.into();
+    json["headers"] = json!(BTreeMap::from_iter(&reply.headers));
+    json
+}
+
+fn quota_json(quota: &GetQuotaResponse) -> Value {
+    let limit = |limit: &LimitStatus| {
+        json!({
+            "policy": limit.policy,
+            "limit": limit.limit,
+            "burst": limit.burst,
+            "period_seconds": seconds(limit.period),
+            "used": limit.used,
+            "remaining": limit.remaining,
+            "reset_after_seconds": seconds(limit.reset_after),
+            "exceeded": limit.exceeded,
+            "shadow": limit.shadow,
+        })
+    };
+    json!({
+        "limits": Vec::from_iter(quota.limits.iter().map(limit)),
+        "missing_attributes": quota.missing_attributes,
+        "degraded": quota.degraded,
+        "gated": quota.gated,
+    })
+}
+
+fn duration(field: Option<prost_types::Duration>) -> Option<Duration> {
+    field?.try_into().ok()
+}
+
+fn seconds(field: Option<prost_types::Duration>) -> Option<f64> {
+    duration(field).map(|it| it.as_secs_f64())
+}

@@ -1,0 +1,116 @@
+//! How `check` and `status` reach a running server.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use quotaline_proto::v1::rate_limiter_service_client::RateLimiterServiceClient;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Code, Status};
+
+use crate::config::{self, Address, Listen};
+
+pub type Client = RateLimiterServiceClient<Channel>;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// The server's gRPC address: HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value_t = Listen::default().grpc)]
+    grpc: Address,
+    /// How long to wait for the answer
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = config::parse_duration)]
+    timeout: Duration,
+    /// Use TLS and trust the system's authorities; the other --tls flags imply it
+    #[arg(long)]
+    tls: bool,
+    /// Trust the authorities in this PEM file instead
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// The client's certificate, for mutual TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The name in the server's certificate, if that is not the host of --grpc
+    #[arg(long, value_name = "NAME")]
+    tls_name: Option<String>,
+}
+
+impl Connection {
+    /// Connects and runs `call`, all within the timeout.
+    pub fn call<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T, Status>) -> anyhow::Result<T> {
+        let exchange = async {
+            let channel = self.endpoint()?.connect().await.map_err(|error| self.unreachable(error.into()))?;
+            call(Client::new(channel)).await.map_err(|status| self.refused(status))
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async { tokio::time::timeout(self.timeout, exchange).await });
+        // A name that is still being looked up must not outlast the timeout.
+        runtime.shutdown_background();
+        outcome.with_context(|| format!("no answer from {} within {:?}", self.grpc, self.timeout))?
+    }
+
+    fn uses_tls(&self) -> bool {
+        self.tls || self.tls_ca.is_some() || self.tls_cert.is_some() || self.tls_name.is_some()
+    }
+
+    fn endpoint(&self) -> anyhow::Result<Endpoint> {
+        let scheme = if self.uses_tls() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(match &self.grpc {
+            Address::Tcp { host, port } if host.is_empty() => format!("{scheme}://localhost:{port}"),
+            Address::Tcp { .. } => format!("{scheme}://{}", self.grpc),
+            Address::Unix(_) if self.uses_tls() => return Err(anyhow!("TLS needs a TCP address in --grpc")),
+            Address::Unix(_) => self.grpc.to_string(),
+        })?;
+        if !self.uses_tls() {
+            return Ok(endpoint);
+        }
+        endpoint.tls_config(self.tls_config()?).context("cannot use the --tls flags")
+    }
+
+    fn tls_config(&self) -> anyhow::Result<ClientTlsConfig> {
+        let mut tls = match &self.tls_ca {
+            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
+            None => {
+                let mut system = rustls::RootCertStore::empty();
+                system.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                ClientTlsConfig::new().trust_anchors(system.roots)
+            }
+        };
+        if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        }
+        if let Some(name) = &self.tls_name {
+            tls = tls.domain_name(name);
+        }
+        Ok(tls)
+    }
+
+    fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {
+        let (address, cause) = (&self.grpc, error.root_cause());
+        let flags = if self.uses_tls() { "--grpc and the --tls flags" } else { "--grpc" };
+        anyhow!("cannot connect to {address}: {cause}\n  hint: start `quotaline serve`, or check {flags}")
+    }
+
+    fn refused(&self, status: Status) -> anyhow::Error {
+        if matches!(status.code(), Code::InvalidArgument | Code::NotFound) {
+            return anyhow!("{}", status.message());
+        }
+        let hint = match self.uses_tls() {
+            true => "is that Quotaline's gRPC port, and does it need --tls-cert?",
+            false => "is that Quotaline's gRPC port, and does it need --tls or --tls-ca?",
+        };
+        let error = anyhow::Error::from(status);
+        let cause = error.root_cause();
+        let cause =
+            cause.downcast_ref::<Status>().map_or_else(|| cause.to_string(), |it| it.message().into());
+        anyhow!("the call to {} failed: {cause}\n  hint: {hint}", self.grpc)
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}

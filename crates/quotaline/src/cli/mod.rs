@@ -1,0 +1,78 @@
+//! The command line.
+
+mod arguments;
+mod ask;
+mod client;
+mod output;
+mod report;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use quotaline_policy::Problems;
+
+/// The status of a command that could not do its job, or found the configuration invalid.
+const FAILED: u8 = 2;
+
+const EXAMPLES: &str = "\
+Get started:
+  quotaline serve --config config.example.toml
+  quotaline check api user=ann";
+
+/// A fast rate-limit decision service for gRPC clients and Envoy
+#[derive(Parser)]
+#[command(name = "quotaline", version, after_help = EXAMPLES)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service
+    Serve(arguments::Serve),
+    /// Report all that is wrong in the settings and rules
+    Validate(validate::Validate),
+    /// Ask a running server whether a call may go ahead, and charge it
+    Check(ask::Check),
+    /// Ask a running server what is left of a call's limits, and charge nothing
+    Status(ask::Status),
+}
+
+pub fn run() -> ExitCode {
+    // The Valkey client has no choice of its own. This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    finish(match parse().command {
+        Command::Serve(serve) => crate::serve::run(serve.setup()).map(|()| ExitCode::SUCCESS),
+        Command::Validate(validate) => validate.run(),
+        Command::Check(check) => check.run(),
+        Command::Status(status) => status.run(),
+    })
+}
+
+/// Exits after help or a usage error. clap repeats a stray argument, which may be a URL with a password.
+fn parse() -> CommandLine {
+    CommandLine::try_parse().unwrap_or_else(|mut error| {
+        use clap::error::{ContextKind, ContextValue};
+        for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+            if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains("://")) {
+                error.insert(kind, ContextValue::String("(a URL, not shown)".into()));
+                error.remove(ContextKind::Suggested);
+            }
+        }
+        error.exit()
+    })
+}
+
+/// Shows why a command failed, if it did.
+pub(crate) fn finish(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        match error.downcast_ref::<Problems>() {
+            Some(problems) => report::show_errors(problems),
+            None if tracing::dispatcher::has_been_set() => tracing::error!("{error:#}"),
+            None => output::complain(&format!("error: {error:#}")),
+        }
+        ExitCode::from(FAILED)
+    })
+}

@@ -1,0 +1,57 @@
+//! The engine that the settings describe.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use quotaline_engine::{Credentials, Engine, SystemClock, Topology, ValkeySettings, ValkeyStore, ValkeyTls};
+
+use crate::config::{Secret, Settings, Valkey, ValkeyMode};
+
+/// With Valkey, this ends once the first attempt to reach it has succeeded or failed.
+pub async fn start(settings: &Settings) -> anyhow::Result<Engine> {
+    let (max_counters, clock) = (settings.counters.max, Arc::new(SystemClock::new()));
+    let Some(valkey) = &settings.valkey else {
+        return Ok(Engine::local(quotaline_engine::Settings { max_counters, ..Default::default() }, clock));
+    };
+    let tuning = quotaline_engine::Settings {
+        max_counters,
+        timeout: valkey.timeout,
+        failure_threshold: valkey.failure_threshold.get(),
+        open_time: valkey.open_time,
+        probe_timeout: valkey.probe_timeout,
+    };
+    let engine = Engine::shared(tuning, clock, Arc::new(ValkeyStore::new(store_settings(valkey)?)?));
+    engine.first_contact().await;
+    Ok(engine)
+}
+
+fn store_settings(valkey: &Valkey) -> anyhow::Result<ValkeySettings> {
+    let topology = match valkey.mode {
+        ValkeyMode::Single => Topology::Single,
+        ValkeyMode::Cluster => Topology::Cluster,
+        ValkeyMode::Sentinel => Topology::Sentinel {
+            master: valkey.sentinel_master.clone().context("Sentinel needs the name of its master")?,
+            credentials: credentials(&valkey.sentinel_username, &valkey.sentinel_password),
+        },
+    };
+    let [ca, cert, key] = [&valkey.tls_ca, &valkey.tls_cert, &valkey.tls_key]
+        .map(|path| path.as_deref().map(read_pem).transpose());
+    Ok(ValkeySettings {
+        url: valkey.url.expose().into(),
+        topology,
+        nodes: valkey.nodes.iter().map(ToString::to_string).collect(),
+        credentials: credentials(&valkey.username, &valkey.password),
+        tls: ValkeyTls { ca: ca?, identity: cert?.zip(key?) },
+        key_prefix: valkey.key_prefix.clone(),
+    })
+}
+
+fn credentials(username: &Option<String>, password: &Option<Secret>) -> Credentials {
+    Credentials { username: username.clone(), password: password.as_ref().map(|it| it.expose().into()) }
+}
+
+fn read_pem(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}, a TLS file for Valkey", path.display()))
+}

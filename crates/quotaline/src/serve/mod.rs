@@ -1,0 +1,97 @@
+//! `quotaline serve`: the life of a server process, from reading its files to its last save.
+
+mod engine;
+mod reload;
+mod updates;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use anyhow::{Context, Result};
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::reload::Reloader;
+pub use self::updates::RuleUpdates;
+use crate::config::{Configuration, Setup};
+use crate::logging;
+use crate::rule_files::{Scan, Watcher};
+use crate::server::Server;
+use crate::signals::Signals;
+use crate::state::Saver;
+use crate::wording::describe_rules;
+
+/// Serves until a signal says to stop. A configuration that is not valid gives an error of type `Problems`.
+pub fn run(setup: Setup) -> Result<()> {
+    run_with(setup, async |_, _| Ok(()))
+}
+
+/// Like [`run`]. Before the first call is accepted, `extend` can add ports, routes and sources of rules.
+pub fn run_with(
+    setup: Setup,
+    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
+) -> Result<()> {
+    let scan = setup.scan();
+    let configuration = setup.load(&scan)?;
+    logging::init(configuration.settings.log);
+    let threads =
+        configuration.settings.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    info!(
+        threads,
+        "Quotaline {} is starting with {}",
+        env!("CARGO_PKG_VERSION"),
+        describe_rules(&configuration.rules)
+    );
+    reload::log_problems(&configuration.warnings);
+
+    let runtime = runtime(threads).context("cannot start the threads that serve calls")?;
+    let outcome = runtime.block_on(serve(setup, scan, configuration, extend));
+    // A name that is still being looked up must not hold up the exit.
+    runtime.shutdown_background();
+    outcome.inspect(|()| info!("Stopped"))
+}
+
+fn runtime(threads: usize) -> std::io::Result<Runtime> {
+    match threads {
+        // With nothing to steal work from, the simpler scheduler is the quicker.
+        1 => Builder::new_current_thread().enable_all().build(),
+        _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    }
+}
+
+async fn serve(
+    setup: Setup,
+    scan: Scan,
+    Configuration { settings, chosen, rules, .. }: Configuration,
+    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
+) -> Result<()> {
+    let (stop, watcher) = (CancellationToken::new(), Arc::new(OnceLock::<Watcher>::new()));
+    let on_hangup = Arc::clone(&watcher);
+    tokio::spawn(
+        Signals::catch()?.handle(stop.clone(), move || on_hangup.get().into_iter().for_each(Watcher::reload)),
+    );
+
+    let Some(engine) = stop.run_until_cancelled(engine::start(&settings)).await.transpose()? else {
+        return Ok(());
+    };
+    let has_rules = rules.domains().next().is_some();
+    let mut server = Server::bind(&settings, rules, engine.clone())?;
+    let updates = RuleUpdates::new(&server)?;
+    extend(&mut server, &updates).await?;
+    let saver = if settings.valkey.is_none() { Saver::start(&settings.state_dir, &engine)? } else { None };
+    if setup.main_file.is_some() || !settings.rules.is_empty() {
+        let scanner = setup.scanner();
+        let mut reloader = Reloader::new(setup, chosen, &scan, updates);
+        let started = Watcher::start(scan, scanner, move |scan| reloader.reload(scan))?;
+        watcher.get_or_init(|| started);
+    }
+    if !has_rules {
+        warn!("There are no rules yet, so nothing is limited. They come from --config FILE or --rules PATH");
+    }
+
+    server.run(stop.cancelled()).await;
+    // Off this thread, so that a second signal is still heard.
+    tokio::task::spawn_blocking(|| saver.map_or(Ok(()), Saver::finish)).await?
+}
