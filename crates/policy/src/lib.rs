@@ -6,6 +6,7 @@
 mod call;
 mod definition;
 pub mod envoy;
+mod explanation;
 mod load;
 mod native;
 mod plan;
@@ -22,6 +23,7 @@ pub use call::{
 pub use definition::{
     Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef,
 };
+pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, parse};
 pub use native::NativeDomain;
 pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};

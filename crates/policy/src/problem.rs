@@ -123,15 +123,24 @@ impl Problems {
         self.iter().any(|problem| problem.severity == Severity::Error)
     }
 
-    /// Puts them in the order of files and lines.
+    /// Puts them in the order of files and lines, errors first.
     pub fn sort(&mut self) {
         self.0.sort_by_cached_key(|problem| {
-            problem.location.as_ref().map(|at| (at.source().name.clone(), at.span().start))
+            let place = problem.location.as_ref().map(|at| (at.source().name.clone(), at.span().start));
+            (problem.severity == Severity::Warning, place)
         });
     }
 
     pub fn render(&self, colour: bool) -> String {
-        self.iter().map(|problem| problem.render(colour)).collect::<Vec<_>>().join("\n")
+        self.list(|problem| problem.render(colour))
+    }
+
+    /// Showing a problem reads its whole file, and nobody reads thousands.
+    fn list(&self, show: impl Fn(&Problem) -> String) -> String {
+        const MOST_SHOWN: usize = 200;
+        let hidden = self.0.len().saturating_sub(MOST_SHOWN);
+        let rest = (hidden > 0).then(|| format!("and {hidden} more"));
+        self.iter().take(MOST_SHOWN).map(show).chain(rest).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -143,7 +152,7 @@ impl From<Problem> for Problems {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(&self.list(Problem::to_string))
     }
 }
 

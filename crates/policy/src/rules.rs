@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::envoy::EnvoyDomain;
-use crate::{Call, CallError, DomainSettings, NativeDomain, Plan};
+use crate::{Call, CallError, DomainSettings, Explanation, NativeDomain, Plan};
 
 /// Cheap to clone, and to change one domain of.
 #[derive(Clone, Debug, Default)]
@@ -88,6 +88,15 @@ impl Domain {
         match &self.kind {
             DomainKind::Native(domain) => domain.plan(call),
             DomainKind::Envoy(domain) => domain.plan(call),
+        }
+    }
+
+    /// What [`Domain::plan`] does with `call`, and why. It looks at every policy.
+    pub fn explain(&self, call: &Call) -> Result<Explanation, CallError> {
+        call.check_size()?;
+        match &self.kind {
+            DomainKind::Native(domain) => domain.explain(&self.name, call),
+            DomainKind::Envoy(domain) => domain.explain(call),
         }
     }
 }

@@ -5,6 +5,7 @@
 mod compile;
 mod config;
 mod domain;
+mod explain;
 mod limits;
 mod read;
 mod report;
