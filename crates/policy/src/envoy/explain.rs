@@ -33,10 +33,10 @@ impl EnvoyDomain {
                 local: rule.scope == Scope::Local,
             };
             explanation.applied.push(Applied {
-                policy: self.policy_names[rule.policy_index].clone(),
+                policy: rule.path.clone(),
                 location,
                 shadow: rule.shadow,
-                replaces: rule.replaces.clone(),
+                replaces: rule.replaces.iter().map(|name| text(name)).collect(),
                 counter: (!limits.is_empty()).then_some(counter),
                 limits,
                 cost: descriptor.hits.unwrap_or(cost).get(),
@@ -51,7 +51,7 @@ impl EnvoyDomain {
         match (descriptor.entries.get(nodes.len()), nodes.last().and_then(|node| node.rule.as_ref())) {
             (Some(entry), _) => format!("nothing at depth {} matches {:?}", nodes.len() + 1, text(entry.key)),
             (None, None) => "the node that it reaches has no rate_limit".into(),
-            (None, Some(rule)) => format!("another rule of the call replaces {}", rule.name),
+            (None, Some(rule)) => format!("another rule of the call replaces {}", text(&rule.name)),
         }
     }
 }
