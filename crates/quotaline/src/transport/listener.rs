@@ -122,3 +122,6 @@ impl Listener {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

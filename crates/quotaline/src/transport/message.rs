@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use prost::Message;
+use tokio::sync::Semaphore;
 use tonic::Status;
 
 /// gRPC's usual limit. It holds over sixty copies of the largest header that Envoy accepts by default.
@@ -15,6 +16,9 @@ const MAX_BYTES: usize = 4 * 1024 * 1024;
 const MAX_FIELDS: u32 = 200_000;
 const PREFIX_BYTES: usize = 5;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Bytes for all the requests that have partly arrived. The streams of one connection could hold 16 GiB.
+static ROOM: Semaphore = Semaphore::const_new(64 * MAX_BYTES);
 
 /// The protobuf of a body that must hold exactly one message.
 pub async fn read(mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
@@ -26,7 +30,7 @@ pub async fn read(mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, St
         return unframe(first);
     }
     let start = first.chain(second);
-    let whole = Box::pin(tokio::time::timeout(READ_TIMEOUT, read_rest(start, body))).await;
+    let whole = Box::pin(tokio::time::timeout(READ_TIMEOUT, read_rest(start, body, &ROOM))).await;
     unframe(whole.map_err(|_| Status::deadline_exceeded("the request took too long to arrive"))??)
 }
 
@@ -35,13 +39,24 @@ fn arrived(body: &mut (impl Body<Data = Bytes> + Unpin)) -> Result<Bytes, Status
     body.frame().now_or_never().flatten().map_or(Ok(Bytes::new()), data)
 }
 
-async fn read_rest(start: impl Buf, mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+async fn read_rest(
+    start: impl Buf,
+    mut body: impl Body<Data = Bytes> + Unpin,
+    room: &Semaphore,
+) -> Result<Bytes, Status> {
+    let take = |bytes: usize| {
+        let taken = room.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX));
+        taken.map_err(|_| Status::resource_exhausted("too many large requests are arriving at once"))
+    };
+    let mut taken = take(start.remaining())?;
     let mut whole = BytesMut::new();
     whole.put(start);
     // Bytes past the declared length end the reading, and `unframe` refuses them.
     while declared_length(&whole)?.is_none_or(|length| whole.len() <= PREFIX_BYTES + length) {
         let Some(frame) = body.frame().await else { break };
-        whole.put(data(frame)?);
+        let piece = data(frame)?;
+        taken.merge(take(piece.len())?);
+        whole.put(piece);
     }
     Ok(whole.freeze())
 }
@@ -157,6 +172,17 @@ mod tests {
             let bytes = body.chunks(1).map(|byte| Ok::<_, Infallible>(Frame::data(Bytes::from_static(byte))));
             let cut = read(StreamBody::new(stream::iter(bytes))).await;
             assert_eq!(cut.map_err(|status| status.code()), expected, "{body:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_partial_request_takes_room_and_gives_it_back() {
+        let start = &b"\0\0\0\0\x02"[..];
+        for (bytes, expected) in [(7, Ok(7)), (6, Err(Code::ResourceExhausted))] {
+            let room = Semaphore::new(bytes);
+            let whole = read_rest(start, Full::new(Bytes::from_static(b"ab")), &room).await;
+            assert_eq!(whole.map(|whole| whole.len()).map_err(|status| status.code()), expected);
+            assert_eq!(room.available_permits(), bytes);
         }
     }
 
