@@ -95,6 +95,10 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+/// Such a call travels as a descriptor, which has no named costs.
+pub const NAMED_COST_REFUSED: &str =
+    "--cost NAME=N cannot be used in an Envoy-format domain, or with a repeated key";
+
 #[derive(clap::Args)]
 pub struct Costs {
     /// What the call costs [default: 1], or a named cost such as tokens=500; repeatable

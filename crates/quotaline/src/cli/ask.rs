@@ -11,7 +11,7 @@ use quotaline_proto::v1::{
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::arguments::{Call, Costs};
+use super::arguments::{Call, Costs, NAMED_COST_REFUSED};
 use super::client::Connection;
 use super::output;
 
@@ -61,7 +61,11 @@ impl Check {
             costs: self.costs.named().map(|(name, amount)| (name.into(), amount)).collect(),
         };
         let reply = self.connection.call(async |mut client| {
-            in_either_form(&self.call, async |map, list| client.check_limit(request(map, list)).await).await
+            let send = async |map, list: Vec<_>| match self.costs.named().next() {
+                Some(_) if !list.is_empty() => Err(tonic::Status::invalid_argument(NAMED_COST_REFUSED)),
+                _ => client.check_limit(request(map, list)).await,
+            };
+            in_either_form(&self.call, send).await
         })?;
         if self.json { output::print_json(&check_json(&reply)) } else { output::print(&check_text(&reply)) }?;
         Ok(if reply.allowed() { ExitCode::SUCCESS } else { ExitCode::from(DENIED) })
@@ -90,7 +94,8 @@ async fn in_either_form<T>(
     if !call.repeats_a_key() {
         match send(call.pairs.iter().cloned().collect(), Vec::new()).await {
             Err(status)
-                if status.code() == Code::InvalidArgument && status.message().contains("descriptors") => {}
+                if status.code() == Code::InvalidArgument && status.message().starts_with("descriptors:") => {
+            }
             outcome => return outcome.map(tonic::Response::into_inner),
         }
     }
@@ -109,7 +114,7 @@ fn check_text(reply: &CheckLimitResponse) -> String {
         (true, Some(remaining), _) => format!("allowed, {remaining} left"),
         (true, None, _) => "allowed".into(),
         (false, _, Some(wait)) => format!("denied, retry in {}", output::duration(wait)),
-        (false, _, None) if reply.limits.is_empty() => return "denied, and waiting will not help".into(),
+        (false, _, None) if reply.limits.is_empty() => return "denied by a policy's action".into(),
         (false, _, None) => "denied, and waiting will not help".into(),
     };
     format!("{verdict}\n{}", quota_text(&quota_of(reply)))

@@ -3,6 +3,7 @@
 mod arguments;
 mod ask;
 mod client;
+mod explain;
 mod output;
 mod report;
 mod validate;
@@ -34,6 +35,8 @@ enum Command {
     Serve(arguments::Serve),
     /// Report all that is wrong in the settings and rules
     Validate(validate::Validate),
+    /// Show which policies and counters a call would get, and why the others do not apply
+    Explain(explain::Explain),
     /// Ask a running server whether a call may go ahead, and charge it
     Check(ask::Check),
     /// Ask a running server what is left of a call's limits, and charge nothing
@@ -46,6 +49,7 @@ pub fn run() -> ExitCode {
     finish(match parse().command {
         Command::Serve(serve) => crate::serve::run(serve.setup()).map(|()| ExitCode::SUCCESS),
         Command::Validate(validate) => validate.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Check(check) => check.run(),
         Command::Status(status) => status.run(),
     })
