@@ -6,6 +6,8 @@ mod grpc;
 mod headers;
 pub mod operations;
 mod rate;
+#[cfg(test)]
+mod tests;
 
 pub use grpc::GrpcDoors;
 
