@@ -1,3 +1,9 @@
 //! End-to-end tests of the `quotaline` binary, one module a topic. `scripts/test` runs them.
 
 pub mod common;
+
+mod commands;
+mod recipes;
+mod reload;
+mod saved_state;
+mod settings;
