@@ -1,6 +1,6 @@
 //! One interface over the two counter kinds. The engine's `counters.lua` is its twin inside Valkey.
 
-use crate::{Algorithm, Amount, Bucket, Charge, Effect, Entry, Ledger, Limit, Span, Standing, Time};
+use crate::{Amount, Bucket, Charge, Effect, Entry, Feedback, Ledger, Limit, Span, Standing, Time};
 
 /// A counter dated further ahead than this shows that the clock has stepped back. It exceeds the
 /// longest life of a lease, which is dated ahead on purpose.
@@ -23,6 +23,8 @@ pub struct Receipt {
     pub amount: Amount,
     /// For a ledger, when the grant expires. For a bucket, when it began to drain.
     pub dated: Time,
+    /// How long after that it may be used, if it reached into a bucket's future.
+    pub turn: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub enum Adjustment {
     Less(Amount),
     /// Counts this much more, with the grant's date, even past the limit.
     More(Amount),
+    /// Gives back a turn in a bucket, if it is still to come and is the last one reserved.
+    Withdraw,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,9 +51,10 @@ pub struct Counter {
 
 impl Counter {
     pub fn empty(limit: &Limit) -> Self {
-        let usage = match limit.algorithm() {
-            Algorithm::TokenBucket { .. } => Usage::Bucket(Bucket::default()),
-            _ => Usage::Ledger(Ledger::default()),
+        let usage = if limit.is_bucket() {
+            Usage::Bucket(Bucket::default())
+        } else {
+            Usage::Ledger(Ledger::default())
         };
         Self { generation: Generation::default(), usage }
     }
@@ -65,7 +70,7 @@ impl Counter {
     pub fn empty_at(&self, limit: &Limit) -> Time {
         match &self.usage {
             Usage::Ledger(ledger) => ledger.empty_at(),
-            Usage::Bucket(bucket) => bucket.drains_to(limit, Amount::ZERO),
+            Usage::Bucket(bucket) => bucket.forgettable_at(limit),
         }
     }
 
@@ -88,7 +93,12 @@ impl Counter {
     /// Carries out a charge, whether or not it fits. There is a receipt if it took anything.
     pub fn apply(&mut self, charge: &Charge, now: Time) -> Option<Receipt> {
         if charge.effect != Effect::Refund {
-            return self.take(&charge.limit, charge.amount, now, Span::ZERO);
+            let limit = &charge.limit;
+            let reaches = charge.reach > Span::ZERO && limit.is_bucket();
+            let turn =
+                reaches.then(|| self.wait_for(limit, charge.amount.min(limit.capacity()), now)).flatten();
+            let receipt = self.take(limit, charge.amount, now, Span::ZERO)?;
+            return Some(Receipt { turn: turn.unwrap_or_default(), ..receipt });
         }
         match &mut self.usage {
             Usage::Ledger(ledger) => ledger.refund(charge.amount),
@@ -111,10 +121,10 @@ impl Counter {
         }
         let dated = match &self.usage {
             Usage::Ledger(ledger) => ledger.expiry(limit, now, life),
-            Usage::Bucket(bucket) => bucket.at.max(now),
+            Usage::Bucket(bucket) => bucket.measured_at().max(now),
         };
         self.add(limit, amount, dated, now);
-        Some(Receipt { generation: self.generation, amount, dated })
+        Some(Receipt { generation: self.generation, amount, dated, turn: Span::ZERO })
     }
 
     /// The caller sees to it that no part of a grant is given back twice.
@@ -122,7 +132,11 @@ impl Counter {
         match (adjustment, &mut self.usage) {
             (_, Usage::Ledger(_)) if receipt.dated <= now => {}
             (Adjustment::More(amount), _) => self.add(limit, amount, receipt.dated, now),
-            (Adjustment::Less(_), _) if receipt.generation != self.generation => {}
+            _ if receipt.generation != self.generation => {}
+            (Adjustment::Withdraw, Usage::Bucket(bucket)) if now < receipt.dated + receipt.turn => {
+                bucket.withdraw(limit, receipt.amount, receipt.dated + receipt.turn, now);
+            }
+            (Adjustment::Withdraw, _) => {}
             (Adjustment::Less(amount), Usage::Ledger(ledger)) => {
                 ledger.remove(limit, Entry { expires: receipt.dated, amount });
             }
@@ -146,13 +160,45 @@ impl Counter {
             }
             Usage::Bucket(bucket) => {
                 let was_empty = bucket.used(limit, now).is_zero();
-                bucket.pour(limit, amount.get() as f64, now);
+                bucket.charge(limit, amount, now);
                 was_empty
             }
         };
         if was_empty {
             self.generation = Generation::starting(now);
         }
+    }
+
+    /// Changes an adaptive bucket's rate, or pauses it.
+    pub fn adapt(&mut self, limit: &Limit, feedback: Feedback, now: Time) {
+        if let Usage::Bucket(bucket) = &mut self.usage {
+            bucket.adapt(limit, feedback, now);
+        }
+    }
+
+    /// What is allowed in each period, after feedback.
+    pub fn rate_in_force(&self, limit: &Limit) -> f64 {
+        match &self.usage {
+            Usage::Ledger(_) => limit.rate(),
+            Usage::Bucket(bucket) => bucket.rate(limit),
+        }
+    }
+
+    pub fn is_paused(&self, now: Time) -> bool {
+        matches!(&self.usage, Usage::Bucket(bucket) if now < bucket.tuning().paused_until)
+    }
+
+    /// How long until `queued` has all been served, if each part is taken as soon as it fits.
+    pub fn wait_for_queue(&self, limit: &Limit, queued: Amount, now: Time) -> Option<Span> {
+        let capacity = limit.capacity();
+        let full_rounds = (queued - Amount::ONE).get().checked_div(capacity.get())?;
+        let first = self.wait_for(limit, queued - capacity * full_rounds, now)?;
+        let round = limit.period().micros() as f64 * (capacity.get() as f64 / self.rate_in_force(limit));
+        let rounds = |count: u64| Span::from_micros((round * count as f64) as u64);
+        Some(match limit.window_end(now) {
+            Some(end) if first == Span::ZERO && full_rounds > 0 => (end - now) + rounds(full_rounds - 1),
+            _ => first + rounds(full_rounds),
+        })
     }
 
     /// Mends a counter that was written before the clock stepped back, so that it keeps its usage

@@ -12,6 +12,7 @@ mod ledger;
 mod limit;
 mod quantity;
 mod ruling;
+mod tuning;
 mod verdict;
 
 pub use bucket::Bucket;
@@ -23,4 +24,5 @@ pub use ledger::{Entry, Ledger};
 pub use limit::{Algorithm, Limit};
 pub use quantity::{Amount, Span, Time};
 pub use ruling::Ruling;
+pub use tuning::{Feedback, Signal, Tuning};
 pub use verdict::{Basis, Standing, Standings, Verdict};

@@ -23,6 +23,9 @@ pub struct Limit {
     capacity: Amount,
     period: Span,
     tag: u64,
+    warm_up: Span,
+    floor: f64,
+    in_flight: bool,
 }
 
 impl Limit {
@@ -49,6 +52,28 @@ impl Limit {
         Self::new(Algorithm::TokenBucket { refill }, burst, period)
     }
 
+    /// At most `capacity` held at once. A hold that is never settled ends after `ttl`.
+    pub fn in_flight(capacity: Amount, ttl: Span) -> Self {
+        let window = Self::sliding_window(capacity, ttl);
+        // Apart from the counter of a rate limit with the same period.
+        Self { in_flight: true, tag: !window.tag, ..window }
+    }
+
+    /// A new or long-idle bucket starts at a third of its rate, and reaches the whole over this time.
+    pub fn with_warm_up(self, warm_up: Span) -> Self {
+        Self { warm_up, ..self }
+    }
+
+    /// Feedback may lower a bucket's rate, as far as this share of it.
+    pub fn with_floor(self, share: f64) -> Self {
+        Self { floor: share.clamp(1e-9, 1.0), ..self }
+    }
+
+    /// The same counter under another capacity.
+    pub fn with_capacity(self, capacity: Amount) -> Self {
+        Self { capacity: capacity.min(Self::MAX_CAPACITY), ..self }
+    }
+
     fn new(algorithm: Algorithm, capacity: Amount, period: Span) -> Self {
         let period = period.max(Self::MIN_PERIOD);
         // Part of the stored format: a change here would orphan every counter in Valkey.
@@ -65,7 +90,8 @@ impl Limit {
         };
         let mut tag = [0; 8];
         tag.copy_from_slice(&identity.finalize().as_bytes()[..8]);
-        Self { algorithm, capacity: capacity.min(Self::MAX_CAPACITY), period, tag: u64::from_le_bytes(tag) }
+        let (capacity, tag) = (capacity.min(Self::MAX_CAPACITY), u64::from_le_bytes(tag));
+        Self { algorithm, capacity, period, tag, warm_up: Span::ZERO, floor: 1.0, in_flight: false }
     }
 
     pub fn algorithm(&self) -> &Algorithm {
@@ -88,6 +114,27 @@ impl Limit {
             Algorithm::TokenBucket { refill } => refill,
             _ => self.capacity.get() as f64,
         }
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.algorithm, Algorithm::TokenBucket { .. })
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.in_flight
+    }
+
+    pub fn warm_up(&self) -> Span {
+        self.warm_up
+    }
+
+    /// The least share of its rate that feedback can leave a bucket.
+    pub fn floor(&self) -> f64 {
+        self.floor
+    }
+
+    pub fn is_adaptive(&self) -> bool {
+        self.floor < 1.0
     }
 
     /// Whether the two count the same thing, and differ at most in how much they allow.

@@ -1,7 +1,9 @@
 //! What one script call does. [`Batch::play`] is the twin of the last part of `counters.lua`.
 
 use indexmap::IndexMap;
-use quotaline_core::{Adjustment, Amount, Charge, Counter, CounterKey, Limit, Receipt, Role, Ruling};
+use quotaline_core::{
+    Adjustment, Amount, Charge, Counter, CounterKey, Feedback, Limit, Receipt, Role, Ruling,
+};
 use quotaline_core::{Span, Standing, Time};
 use smallvec::SmallVec;
 
@@ -28,6 +30,11 @@ pub enum Op {
         receipt: Receipt,
         adjustment: Adjustment,
     },
+    Adapt {
+        key: CounterKey,
+        limit: Limit,
+        feedback: Feedback,
+    },
 }
 
 impl Op {
@@ -35,7 +42,7 @@ impl Op {
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Claim { charges, .. } => charges.len(),
-            Self::Lease { .. } | Self::Adjust { .. } => 1,
+            _ => 1,
         }
     }
 }
@@ -77,7 +84,9 @@ impl Batch {
         };
         match &op {
             Op::Claim { charges, .. } => charges.iter().for_each(|charge| touch(&charge.key, &charge.limit)),
-            Op::Lease { key, limit, .. } | Op::Adjust { key, limit, .. } => touch(key, limit),
+            Op::Lease { key, limit, .. } | Op::Adjust { key, limit, .. } | Op::Adapt { key, limit, .. } => {
+                touch(key, limit)
+            }
         }
         self.ops.push(op);
     }
@@ -109,6 +118,10 @@ impl Batch {
             }
             Op::Adjust { key, limit, receipt, adjustment } => {
                 counters[self.position(key)].adjust(limit, *receipt, *adjustment, now);
+                Outcome::Adjust
+            }
+            Op::Adapt { key, limit, feedback } => {
+                counters[self.position(key)].adapt(limit, *feedback, now);
                 Outcome::Adjust
             }
         };

@@ -28,6 +28,16 @@ pub(crate) enum Taken {
     Fallback(Option<Receipt>),
 }
 
+impl Taken {
+    pub fn receipt(self) -> Option<Receipt> {
+        match self {
+            Self::Nothing => None,
+            Self::Local(receipt) | Self::Lease(receipt) | Self::Store(receipt) => Some(receipt),
+            Self::Fallback(receipt) => receipt,
+        }
+    }
+}
+
 /// The progress of one charge.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Part {
@@ -149,33 +159,29 @@ impl Call {
 
 /// Undoes a take, and says how much that was.
 pub(crate) fn give_back(shared: &Shared, charge: &Charge, taken: Taken) -> Amount {
-    let (key, limit) = (charge.key, &charge.limit);
-    match taken {
-        Taken::Nothing | Taken::Fallback(None) => Amount::ZERO,
-        Taken::Local(receipt) | Taken::Fallback(Some(receipt)) => {
-            let now = shared.moment(charge, shared.clock.now());
-            if let Some(slot) = shared.table.lock(&key).slots.get_mut(&key) {
-                slot.counter.adjust(limit, receipt, Adjustment::Less(receipt.amount), now.counter);
-                slot.changed(limit, now);
-            }
-            receipt.amount
+    if let Taken::Lease(receipt) = taken {
+        let mut shard = shared.table.lock(&charge.key);
+        if let Some(leases) = shard.slots.get_mut(&charge.key).and_then(|slot| slot.leases_mut()) {
+            leases.unspend(receipt, charge.amount);
         }
-        Taken::Lease(receipt) => {
-            if let Some(leases) =
-                shared.table.lock(&key).slots.get_mut(&key).and_then(|slot| slot.leases_mut())
-            {
-                leases.unspend(receipt, charge.amount);
-            }
-            charge.amount
-        }
-        Taken::Store(receipt) => {
-            // The copy follows at once, or it would deny the next call for what is on its way back.
-            give_back(shared, charge, Taken::Local(receipt));
-            if let Some(lane) = shared.lane_for(charge) {
-                let adjustment = Adjustment::Less(receipt.amount);
-                lane.tell(Op::Adjust { key, limit: limit.clone(), receipt, adjustment });
-            }
-            receipt.amount
-        }
+        return charge.amount;
+    }
+    let amount = taken.receipt().map_or(Amount::ZERO, |receipt| receipt.amount);
+    adjust(shared, charge, taken, Adjustment::Less(amount));
+    amount
+}
+
+/// Adjusts a take in this replica's counter or copy and, if that is where it came from, in the store.
+/// The copy follows at once, or it would deny the next call for what is on its way back.
+pub(crate) fn adjust(shared: &Shared, charge: &Charge, taken: Taken, adjustment: Adjustment) {
+    let (key, limit, Some(receipt)) = (charge.key, &charge.limit, taken.receipt()) else { return };
+    let (mut shard, now) = (shared.table.lock(&key), shared.moment(charge, shared.clock.now()));
+    if let Some(slot) = shard.slots.get_mut(&key) {
+        slot.counter.adjust(limit, receipt, adjustment, now.counter);
+        slot.changed(limit, now);
+        shard.durable_changes += u64::from(slot.durable);
+    }
+    if let (Taken::Store(_), Some(lane)) = (taken, shared.lane_for(charge)) {
+        lane.tell(Op::Adjust { key, limit: limit.clone(), receipt, adjustment });
     }
 }

@@ -1,6 +1,6 @@
 //! What the fallback admitted and the store has not heard of.
 
-use quotaline_core::{Adjustment, Amount, Counter, CounterKey, Limit, Receipt, Time, Usage};
+use quotaline_core::{Adjustment, Amount, Counter, CounterKey, Limit, Receipt, Span, Time, Usage};
 use smallvec::SmallVec;
 
 use crate::Op;
@@ -22,7 +22,12 @@ impl Debt {
 
     /// Each amount that still counts, with its date.
     pub fn items(&self, now: Time) -> SmallVec<[Receipt; 1]> {
-        let item = |amount: Amount, dated| Receipt { generation: self.counter.generation, amount, dated };
+        let item = |amount: Amount, dated| Receipt {
+            generation: self.counter.generation,
+            amount,
+            dated,
+            turn: Span::ZERO,
+        };
         match &self.counter.usage {
             Usage::Ledger(ledger) => {
                 ledger.live(now).iter().map(|entry| item(entry.amount, entry.expires)).collect()

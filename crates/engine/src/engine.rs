@@ -14,6 +14,7 @@ use crate::courier::Courier;
 use crate::lane::Lane;
 use crate::remote::Remote;
 use crate::table::{Shard, Table};
+use crate::waiting_room::WaitingRoom;
 use crate::{Clock, Decision, Pending, SavedCounter, Settings, Stats, Store, census};
 
 /// Every shard is swept once in this time.
@@ -30,10 +31,16 @@ pub struct CallOptions {
     pub gated: bool,
 }
 
+impl CallOptions {
+    pub(crate) fn purpose(self) -> Purpose {
+        if self.gated { Purpose::Gated } else { Purpose::Decide }
+    }
+}
+
 /// Decides calls. Its background tasks run on the current Tokio runtime until the last clone is dropped.
 #[derive(Clone)]
 pub struct Engine {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     _tasks: Arc<JoinSet<()>>,
 }
 
@@ -48,7 +55,8 @@ impl Engine {
     }
 
     fn start(settings: Settings, clock: Arc<dyn Clock>, remote: Option<Arc<Remote>>) -> Self {
-        let shared = Arc::new(Shared { table: Table::new(settings.max_counters), settings, clock, remote });
+        let (table, waiting) = (Table::new(settings.max_counters), WaitingRoom::new(settings.max_waiting));
+        let shared = Arc::new(Shared { table, waiting, settings, clock, remote });
         let mut tasks = JoinSet::new();
         tasks.spawn(sweep(shared.clone()));
         if let Some(remote) = &shared.remote {
@@ -69,7 +77,7 @@ impl Engine {
 
     /// Takes the charges, all or nothing. Calls take from each counter in the order that they are made.
     pub fn decide(&self, charges: &[Charge], options: CallOptions) -> Decision {
-        self.begin(charges, if options.gated { Purpose::Gated } else { Purpose::Decide }, options.deadline)
+        self.begin(charges, options.purpose(), options.deadline)
     }
 
     /// Says how each charge's limit stands, as the store has it, and takes nothing.
@@ -99,7 +107,8 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { store: self.shared.remote.as_deref().map(Remote::stats), ..self.shared.table.stats() }
+        let store = self.shared.remote.as_deref().map(Remote::stats);
+        Stats { store, waiting: self.shared.waiting.len(), ..self.shared.table.stats() }
     }
 
     /// Gives back the leases and writes back the debts, as far as the store can be reached.
@@ -158,6 +167,7 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub clock: Arc<dyn Clock>,
     pub table: Table,
+    pub waiting: WaitingRoom,
     pub remote: Option<Arc<Remote>>,
 }
 

@@ -55,52 +55,78 @@ impl Pending {
         shared: Arc<Shared>,
         charges: &[Charge],
         mut call: Call,
-        mut claim: Claim,
+        claim: Claim,
         deadline: Option<Instant>,
     ) -> Self {
         let charges: SmallVec<[Charge; 2]> = charges.into();
-        let give_up_at = give_up_at(Instant::now(), deadline, shared.settings.timeout);
-        Self(Box::pin(async move {
-            let mut late = None;
-            loop {
-                match timeout_at(give_up_at, &mut claim.reply).await {
-                    Ok(Ok(Ok(rulings))) => call.accept(&claim.indices, rulings, &charges),
-                    Ok(Ok(Err(why))) => call.fall_back(&claim.indices, why),
-                    Ok(Err(_courier_gone)) => call.fall_back(&claim.indices, Unanswered::InDoubt),
-                    Err(_elapsed) => {
-                        let lane = shared.lane_for(&charges[claim.indices[0]]);
-                        if !lane.is_some_and(|lane| lane.withdraw(claim.place)) {
-                            call.fall_back(&claim.indices, Unanswered::InDoubt);
-                            late = Some(claim);
-                        }
-                        call.run_out_of_time();
-                    }
-                }
-                match call.advance(&shared, &charges) {
-                    Some(next) => claim = next,
-                    None => break,
-                }
-            }
-            let verdict = call.finish(&shared, &charges);
-            if let Some(Claim { indices, reply, .. }) = late {
-                // A charge that a lease came to cover meanwhile is paid for, and owes the store nothing.
-                let owed = |index: usize| {
-                    call.ruling.applies(&charges[index])
-                        && matches!(call.parts[index].taken, Taken::Fallback(_))
-                };
-                let account = indices.iter().map(|&index| (charges[index].clone(), owed(index))).collect();
-                tokio::spawn(settle_late(shared, account, reply));
-            }
-            verdict
-        }))
+        let give_up_at = answer_by(shared.settings.timeout, deadline);
+        Self(Box::pin(async move { call.complete(&shared, &charges, claim, give_up_at).await }))
     }
 }
 
-/// A quarter of the caller's time is kept for the way here and back: Envoy's 20 ms leave the store 14.
-fn give_up_at(now: Instant, deadline: Option<Instant>, timeout: Duration) -> Instant {
-    let allowed = deadline.map_or(timeout, |deadline| {
+impl Call {
+    /// Takes the call all the way, for those who need its receipts as well as its verdict.
+    pub async fn run(
+        &mut self,
+        shared: &Arc<Shared>,
+        charges: &[Charge],
+        deadline: Option<Instant>,
+    ) -> Verdict {
+        match self.advance(shared, charges) {
+            Some(claim) => {
+                self.complete(shared, charges, claim, answer_by(shared.settings.timeout, deadline)).await
+            }
+            None => self.finish(shared, charges),
+        }
+    }
+
+    async fn complete(
+        &mut self,
+        shared: &Arc<Shared>,
+        charges: &[Charge],
+        mut claim: Claim,
+        give_up_at: Instant,
+    ) -> Verdict {
+        let mut late = None;
+        loop {
+            match timeout_at(give_up_at, &mut claim.reply).await {
+                Ok(Ok(Ok(rulings))) => self.accept(&claim.indices, rulings, charges),
+                Ok(Ok(Err(why))) => self.fall_back(&claim.indices, why),
+                Ok(Err(_courier_gone)) => self.fall_back(&claim.indices, Unanswered::InDoubt),
+                Err(_elapsed) => {
+                    let lane = shared.lane_for(&charges[claim.indices[0]]);
+                    if !lane.is_some_and(|lane| lane.withdraw(claim.place)) {
+                        self.fall_back(&claim.indices, Unanswered::InDoubt);
+                        late = Some(claim);
+                    }
+                    self.run_out_of_time();
+                }
+            }
+            match self.advance(shared, charges) {
+                Some(next) => claim = next,
+                None => break,
+            }
+        }
+        let verdict = self.finish(shared, charges);
+        if let Some(Claim { indices, reply, .. }) = late {
+            // A charge that a lease came to cover meanwhile is paid for, and owes the store nothing.
+            let owed = |index: usize| {
+                self.ruling.applies(&charges[index]) && matches!(self.parts[index].taken, Taken::Fallback(_))
+            };
+            let account = indices.iter().map(|&index| (charges[index].clone(), owed(index))).collect();
+            tokio::spawn(settle_late(shared.clone(), account, reply));
+        }
+        verdict
+    }
+}
+
+/// The end of a wait of up to `longest`. A quarter of the caller's time is kept for the way here and
+/// back: Envoy's 20 ms leave the store 14.
+pub(crate) fn answer_by(longest: Duration, deadline: Option<Instant>) -> Instant {
+    let now = Instant::now();
+    let allowed = deadline.map_or(longest, |deadline| {
         let left = deadline.saturating_duration_since(now);
-        left.saturating_sub((left / 4).min(LONGEST_MARGIN) + TIMER_RESOLUTION).min(timeout)
+        left.saturating_sub((left / 4).min(LONGEST_MARGIN) + TIMER_RESOLUTION).min(longest)
     });
     now + allowed
 }

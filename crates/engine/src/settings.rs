@@ -6,6 +6,8 @@ use std::time::Duration;
 pub struct Settings {
     /// The most counters kept in memory, one for each limit of each caller.
     pub max_counters: usize,
+    /// The most calls that wait for their turn at once. Any more are denied.
+    pub max_waiting: usize,
     /// How long a call waits for the store, and how long after its send a batch counts as failed.
     pub timeout: Duration,
     /// This many failed batches in a row open a shard's breaker.
@@ -19,6 +21,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             max_counters: 2_000_000,
+            max_waiting: 100_000,
             timeout: Duration::from_millis(500),
             failure_threshold: 5,
             open_time: Duration::from_secs(1),

@@ -114,6 +114,10 @@ impl Slot {
         self.extras.get_or_insert_default().debt.get_or_insert_with(|| Debt::new(limit))
     }
 
+    pub fn debt_mut(&mut self) -> Option<&mut Debt> {
+        self.extras.as_mut()?.debt.as_mut()
+    }
+
     pub fn take_debt(&mut self) -> Option<Debt> {
         self.extras.as_mut()?.debt.take()
     }

@@ -8,6 +8,8 @@ pub struct Stats {
     pub evicted: u64,
     /// Times that a new counter found no room, because all the others were spent.
     pub refused: u64,
+    /// Calls that wait for their turn.
+    pub waiting: usize,
     /// `None` if this process does all the counting.
     pub store: Option<StoreStats>,
 }

@@ -8,12 +8,15 @@
 -- A stored counter is a run of MessagePack numbers, described in codec.rs.
 
 local SLIDING, FIXED, CALENDAR, BUCKET = 0, 1, 2, 3
-local CLAIM, LEASE, LESS = 0, 1, 2
+local CLAIM, LEASE, LESS, MORE, ADAPT = 0, 1, 2, 3, 5
+local SLOWER, FASTER = 1, 2
 local TAKE, REFUND = 0, 2
 -- The fields of a limit. Only a calendar window has the last three.
-local KIND, PERIOD, CAPACITY, RATE, STARTS, ENDS, NEXT_ENDS = 1, 2, 3, 4, 5, 6, 7
--- The fields of a counter. A ledger has pairs of expiry and amount in place of the last three.
-local GENERATION, AT, LEVEL, RATE_FACTOR = 1, 2, 3, 4
+local KIND, PERIOD, CAPACITY, WARM_UP, RATE, FLOOR, STARTS, ENDS, NEXT_ENDS = 1, 2, 3, 4, 5, 6, 7, 8, 9
+-- The fields of a bucket. Only a tuned one has the last four. A ledger has the first, then pairs of
+-- expiry and amount.
+local GENERATION, AT, LEVEL, RATE_FACTOR, WARMTH, SLOWED_AT, CHANGED_AT, PAUSED_UNTIL = 1, 2, 3, 4, 5, 6, 7, 8
+local ADAPT_INTERVAL, ADAPTED_RATE_LINGERS = 1e6, 600e6
 local MAX_AMOUNT, MAX_SPAN, SLOTS, CLOCK_TOLERANCE = 4e15, 36525 * 86400e6, 64, 1e6
 
 local floor, ceil, min, max, insert, remove = math.floor, math.ceil, math.min, math.max, table.insert, table.remove
@@ -37,8 +40,12 @@ local function slot(limit, expires)
   return limit[KIND] == SLIDING and floor(expires / floor(limit[PERIOD] / SLOTS)) or 0
 end
 
+local function share(bucket, limit)
+  return max(bucket[RATE_FACTOR], limit[FLOOR])
+end
+
 local function drained_in(bucket, limit, span)
-  return min(max(span, 0), MAX_SPAN) * (limit[RATE] * bucket[RATE_FACTOR]) / limit[PERIOD]
+  return min(max(span, 0), MAX_SPAN) * (limit[RATE] * share(bucket, limit)) / limit[PERIOD]
 end
 
 local function level_at(bucket, limit, when)
@@ -51,9 +58,69 @@ end
 
 local function pour(k, limit, units)
   local bucket = counters[k]
-  bucket[LEVEL] = min(max(level_at(bucket, limit, now) + units, 0), MAX_AMOUNT)
+  local left = bucket[LEVEL] - drained_in(bucket, limit, now - bucket[AT])
+  if left < 0 and limit[WARM_UP] > 0 and bucket[WARMTH] then
+    bucket[WARMTH] = max(bucket[WARMTH] - -left / drained_in(bucket, limit, limit[WARM_UP]), 0)
+  end
+  bucket[LEVEL] = min(max(max(left, 0) + units, 0), MAX_AMOUNT)
   bucket[AT] = max(bucket[AT], now)
   changed_by[k] = limit
+end
+
+local function tune(bucket)
+  for field = #bucket + 1, PAUSED_UNTIL do
+    bucket[field] = 0
+  end
+end
+
+local function charge(k, limit, amount)
+  pour(k, limit, amount)
+  if limit[WARM_UP] > 0 then
+    local bucket = counters[k]
+    tune(bucket)
+    local from, units = bucket[WARMTH], drained_in(bucket, limit, limit[WARM_UP])
+    bucket[WARMTH] = min(from + amount / units, 1)
+    local to = min(bucket[WARMTH], 0.5)
+    pour(k, limit, from < to and units * 2 * (to - from) * (1 - to - from) or 0)
+  end
+end
+
+local function withdraw(k, limit, amount, turn)
+  local bucket = counters[k]
+  local behind = max(level_at(bucket, limit, now) - limit[CAPACITY] - drained_in(bucket, limit, turn - now), 0)
+  pour(k, limit, -max(amount - behind, 0))
+end
+
+local function adapt(k, limit, signal, pause)
+  local bucket = counters[k]
+  local before, paused_until = share(bucket, limit), bucket[PAUSED_UNTIL] or 0
+  local slower = signal == SLOWER and now >= (bucket[SLOWED_AT] or 0) + ADAPT_INTERVAL
+  local faster = signal == FASTER and before < 1 and now >= max(paused_until, (bucket[CHANGED_AT] or 0) + ADAPT_INTERVAL)
+  if not (slower or faster or pause > 0 and now + pause > paused_until) then
+    return
+  end
+  pour(k, limit, 0)
+  tune(bucket)
+  if slower then
+    bucket[RATE_FACTOR], bucket[SLOWED_AT], bucket[CHANGED_AT] = max(before * 0.5, limit[FLOOR]), now, now
+  elseif faster then
+    bucket[RATE_FACTOR], bucket[CHANGED_AT] = before + 0.1 > 0.999 and 1 or before + 0.1, now
+  end
+  local open_level = max(limit[CAPACITY] - 1, 0)
+  if bucket[LEVEL] > open_level then
+    bucket[LEVEL] = open_level + (bucket[LEVEL] - open_level) * share(bucket, limit) / before
+  end
+  if pause > 0 then
+    bucket[PAUSED_UNTIL] = max(paused_until, now + pause)
+    bucket[LEVEL] = max(bucket[LEVEL], open_level + drained_in(bucket, limit, pause))
+  end
+  pour(k, limit, 0)
+end
+
+local function forgettable_at(bucket, limit)
+  local drain = bucket[LEVEL] > 0 and bucket[LEVEL] * limit[PERIOD] / (limit[RATE] * share(bucket, limit)) or 0
+  local cold_at = bucket[AT] + min(drain, MAX_SPAN) + limit[WARM_UP]
+  return bucket[RATE_FACTOR] < 1 and max(cold_at, bucket[CHANGED_AT] + ADAPTED_RATE_LINGERS) or cold_at
 end
 
 -- Drops a ledger's expired and empty entries, and sums the rest.
@@ -81,7 +148,7 @@ local function add(k, limit, amount, dated)
     counter[GENERATION] = new_generation
   end
   if limit[KIND] == BUCKET then
-    return pour(k, limit, amount)
+    return charge(k, limit, amount)
   end
   local i, target = #counter - 1, slot(limit, dated)
   while i > 0 and slot(limit, counter[i]) > target do
@@ -138,6 +205,9 @@ local function rewind(k, limit)
       return
     end
     counter[AT], changed_by[k] = now, limit
+    if counter[WARMTH] and counter[WARMTH] + counter[CHANGED_AT] + counter[PAUSED_UNTIL] > 0 then
+      counter[SLOWED_AT], counter[CHANGED_AT], counter[PAUSED_UNTIL] = now, now, now
+    end
   else
     local empty_at = counter[#counter - 1] or 0
     if empty_at <= now + limit[PERIOD] then
@@ -213,13 +283,22 @@ while i <= last do
     if op == LEASE then
       take(k, limit, min(amount, floor(max(limit[CAPACITY] - used(k, limit, 0), 0) / 8)), ops[i + 4])
       i = i + 5
+    elseif op == ADAPT then
+      if limit[KIND] == BUCKET then
+        adapt(k, limit, ops[i + 3], ops[i + 4])
+      end
+      i = i + 5
     else
       local generation, granted, dated = ops[i + 4], ops[i + 5], ops[i + 6]
       if limit[KIND] == BUCKET or dated > now then
-        if op ~= LESS then
+        if op == MORE then
           add(k, limit, amount, dated)
         elseif generation == counters[k][GENERATION] then
-          give_back(k, limit, amount, granted, dated)
+          if op == LESS then
+            give_back(k, limit, amount, granted, dated)
+          elseif limit[KIND] == BUCKET and now < dated then
+            withdraw(k, limit, amount, dated)
+          end
         end
       end
       i = i + 7
@@ -230,11 +309,7 @@ end
 for k = 1, #limit_of_key do
   local counter, limit = counters[k], changed_by[k]
   if limit then
-    local empty_at = counter[#counter - 1] or now
-    if limit[KIND] == BUCKET then
-      local drain = counter[LEVEL] > 0 and counter[LEVEL] * limit[PERIOD] / (limit[RATE] * counter[RATE_FACTOR]) or 0
-      empty_at = counter[AT] + min(drain, MAX_SPAN)
-    end
+    local empty_at = limit[KIND] == BUCKET and forgettable_at(counter, limit) or counter[#counter - 1] or now
     redis.call('SET', KEYS[k + 1], cmsgpack.pack(unpack(counter)), 'PX', ceil((empty_at - now) / 1000) + LINGER_MS)
   end
 end

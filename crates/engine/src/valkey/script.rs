@@ -1,6 +1,6 @@
 //! A batch as a call of the script, and the script's reply as a snapshot.
 
-use quotaline_core::{Adjustment, Algorithm, Counter, Effect, Limit, Partition, Time, Usage};
+use quotaline_core::{Adjustment, Algorithm, Counter, Effect, Limit, Partition, Signal, Time, Usage};
 use redis::{Cmd, Value};
 
 use super::keys::KeyNames;
@@ -87,13 +87,23 @@ fn push_op<'a>(numbers: &mut Vec<u64>, op: &'a Op, batch: &Batch, limits: &mut L
             numbers.extend([1, key, limit, want.get(), life.micros()]);
         }
         Op::Adjust { key, limit, receipt, adjustment } => {
-            let (code, amount) = match adjustment {
-                Adjustment::Less(amount) => (2, amount),
-                Adjustment::More(amount) => (3, amount),
+            let (code, amount, dated) = match *adjustment {
+                Adjustment::Less(amount) => (2, amount, receipt.dated),
+                Adjustment::More(amount) => (3, amount, receipt.dated),
+                Adjustment::Withdraw => (4, receipt.amount, receipt.dated + receipt.turn),
             };
             let [key, limit] = subject(key, limit);
             numbers.extend([code, key, limit, amount.get()]);
-            numbers.extend([receipt.generation.0.into(), receipt.amount.get(), receipt.dated.micros()]);
+            numbers.extend([receipt.generation.0.into(), receipt.amount.get(), dated.micros()]);
+        }
+        Op::Adapt { key, limit, feedback } => {
+            let signal = match feedback.signal {
+                Signal::Steady => 0,
+                Signal::Slower => 1,
+                Signal::Faster => 2,
+            };
+            let [key, limit] = subject(key, limit);
+            numbers.extend([5, key, limit, signal, feedback.pause.micros()]);
         }
     }
 }
@@ -107,11 +117,12 @@ fn put_limit(out: &mut Vec<u8>, limit: &Limit, calendar_time: Time) {
         }
         Algorithm::TokenBucket { .. } => (3, None),
     };
-    put_list_length(out, 4 + boundaries.map_or(0, |times| times.len()));
-    for whole in [kind, limit.period().micros(), limit.capacity().get()] {
+    put_list_length(out, 6 + boundaries.map_or(0, |times| times.len()));
+    for whole in [kind, limit.period().micros(), limit.capacity().get(), limit.warm_up().micros()] {
         put_whole(out, whole);
     }
     put_real(out, limit.rate());
+    put_real(out, limit.floor());
     boundaries.into_iter().flatten().for_each(|time| put_whole(out, time.micros()));
 }
 
@@ -129,10 +140,8 @@ pub(super) fn read_reply(reply: &Value, batch: &Batch) -> Option<Answer> {
     let Some(found) = rest.first() else { return Some(Answer::WrongCalendar(now)) };
     let found = found.as_sequence().filter(|found| found.len() == batch.counters().len())?;
     let read = |(value, (_, limit)): (&Value, (_, &Limit))| match value {
-        Value::BulkString(bytes) => read_counter(bytes).filter(|counter| {
-            matches!(counter.usage, Usage::Bucket(_))
-                == matches!(limit.algorithm(), Algorithm::TokenBucket { .. })
-        }),
+        Value::BulkString(bytes) => read_counter(bytes)
+            .filter(|counter| matches!(counter.usage, Usage::Bucket(_)) == limit.is_bucket()),
         _ => Some(Counter::empty(limit)),
     };
     Some(Answer::Ran(Snapshot {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use quotaline_core::{Adjustment, Amount, Calendar, CalendarUnit, Charge, Counter, CounterId, CounterKey};
-use quotaline_core::{Effect, Group, Limit, Namespace, Receipt, Role, Span, Usage};
+use quotaline_core::{Effect, Feedback, Group, Limit, Namespace, Receipt, Role, Signal, Span, Usage};
 use quotaline_testing::{Port, Valkey};
 
 use super::*;
@@ -62,19 +62,25 @@ fn berlin(unit: CalendarUnit) -> Calendar {
 fn subject() -> impl Strategy<Value = (CounterId, Limit)> {
     let capacity = prop_oneof![6 => 0..40u64, 2 => Just(5000), 1 => Just(u64::MAX)].prop_map(Amount::new);
     let refill = prop_oneof![Just(0.0), Just(0.1), Just(7.0), 0.0..500.0f64, Just(1e15)];
-    (0..2u8, 0..7, capacity, refill).prop_map(|(number, shape, capacity, refill)| {
-        let limit = match shape {
-            0 => Limit::sliding_window(capacity, Span::from_millis(10)),
-            1 | 2 => Limit::sliding_window(capacity, Span::from_millis(7001)),
-            3 => Limit::fixed_window(capacity, Span::from_millis(3003)),
-            4 => Limit::calendar_window(
-                capacity,
-                berlin([CalendarUnit::Day, CalendarUnit::Month][usize::from(number)]),
-            ),
-            _ => Limit::token_bucket(refill, Span::from_millis(3003), capacity),
-        };
-        (user(number), limit)
-    })
+    let tuning = (prop_oneof![Just(0), 0..9000u64], prop_oneof![Just(1.0), 0.0..1.0f64]);
+    (0..2u8, 0..9, capacity, refill, tuning).prop_map(
+        |(number, shape, capacity, refill, (warm_up, floor))| {
+            let limit = match shape {
+                0 => Limit::sliding_window(capacity, Span::from_millis(10)),
+                1 | 2 => Limit::sliding_window(capacity, Span::from_millis(7001)),
+                3 => Limit::fixed_window(capacity, Span::from_millis(3003)),
+                4 => Limit::calendar_window(
+                    capacity,
+                    berlin([CalendarUnit::Day, CalendarUnit::Month][usize::from(number)]),
+                ),
+                5 | 6 => Limit::token_bucket(refill, Span::from_millis(3003), capacity),
+                _ => Limit::token_bucket(refill, Span::SECOND, capacity)
+                    .with_warm_up(Span::from_millis(warm_up))
+                    .with_floor(floor),
+            };
+            (user(number), limit)
+        },
+    )
 }
 
 fn amount() -> impl Strategy<Value = Amount> + Clone {
@@ -111,9 +117,15 @@ fn history() -> impl Strategy<Value = Vec<(i64, Vec<Step>)>> {
     let lease = (subject(), amount(), 0..500u64).prop_map(|((id, limit), want, life)| {
         Step::Op(Op::Lease { key: id.key(&limit), limit, want, life: Span::from_millis(life) })
     });
-    let adjustment =
-        prop_oneof![3 => amount().prop_map(Adjustment::Less), 1 => amount().prop_map(Adjustment::More)];
+    let adjustment = prop_oneof![3 => amount().prop_map(Adjustment::Less), 1 => amount().prop_map(Adjustment::More), 1 => Just(Adjustment::Withdraw)];
     let adjust = (0..12usize, adjustment).prop_map(|(age, adjustment)| Step::Adjust(age, adjustment));
+    let signal = prop::sample::select(vec![Signal::Steady, Signal::Slower, Signal::Faster, Signal::Faster]);
+    let adapt = (subject(), signal, prop_oneof![3 => Just(0), 1 => 0..3000u64]).prop_map(
+        |((id, limit), signal, pause)| {
+            let feedback = Feedback { signal, pause: Span::from_millis(pause) };
+            Step::Op(Op::Adapt { key: id.key(&limit), limit, feedback })
+        },
+    );
     let gap = prop_oneof![
         10 => 0..3000i64,
         20 => 0..400_000i64,
@@ -122,7 +134,7 @@ fn history() -> impl Strategy<Value = Vec<(i64, Vec<Step>)>> {
         1 => -200_000_000_000..200_000_000_000i64,
         1 => -6_000_000_000_000..6_000_000_000_000i64,
     ];
-    let steps = prop::collection::vec(prop_oneof![5 => claim, 1 => lease, 2 => adjust], 1..8);
+    let steps = prop::collection::vec(prop_oneof![5 => claim, 1 => lease, 2 => adjust, 2 => adapt], 1..8);
     prop::collection::vec((gap, steps), 1..40)
 }
 

@@ -1,8 +1,10 @@
 //! The engine's behaviour, one short story a test, on a paused clock.
 
 mod fallback;
+mod holds;
 mod shared;
 mod table;
+mod waits;
 
 use std::sync::Arc;
 use std::time::Duration;

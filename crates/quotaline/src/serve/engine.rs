@@ -16,6 +16,7 @@ pub async fn start(settings: &Settings) -> anyhow::Result<Engine> {
         return Ok(Engine::local(quotaline_engine::Settings { max_counters, ..Default::default() }, clock));
     };
     let tuning = quotaline_engine::Settings {
+        max_waiting: quotaline_engine::Settings::default().max_waiting,
         max_counters,
         timeout: valkey.timeout,
         failure_threshold: valkey.failure_threshold.get(),

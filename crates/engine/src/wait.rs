@@ -1,0 +1,243 @@
+//! Calls that would rather wait than be denied.
+//!
+//! A call waits for the limit that would keep it longest. If that is a bucket it reserves a turn, in the
+//! store, so turns are in order and evenly spaced across replicas. A window has no turns: there the
+//! call joins this replica's line, and tries again when it is at the front. Either way its other limits
+//! are taken only at its release, so that all of them hold at that moment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use quotaline_core::{Amount, Basis, Charge, Effect, Role, Span, Standing, Verdict};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::admit::{Attempt, attempt};
+use crate::call::give_back;
+use crate::engine::Shared;
+use crate::pending::answer_by;
+use crate::waiting_room::Seat;
+use crate::{CallOptions, Engine};
+
+/// How often the front of a line looks whether a hold has been settled.
+const IN_FLIGHT_POLL: Span = Span::from_millis(10);
+/// How often it looks whether a refund or a reset has opened a window early.
+const WINDOW_POLL: Span = Span::SECOND;
+/// The wait that a call is given when no limit names one: at shutdown, or at the back of a line.
+const SOON: Span = Span::SECOND;
+
+/// The outcome, and how long the call waited for it.
+pub(crate) async fn wait(
+    engine: &Engine,
+    charges: &[Charge],
+    max_wait: Span,
+    options: CallOptions,
+) -> (Attempt, Span) {
+    // A cost that counts even when denied must not count once for each try.
+    let tentative = |charge: &Charge| match charge.effect {
+        Effect::Incurred => Charge { effect: Effect::Take, ..charge.clone() },
+        _ => charge.clone(),
+    };
+    let tentative: Vec<Charge> = charges.iter().map(tentative).collect();
+    let (started, until) = (Instant::now(), answer_by(max_wait.into(), options.deadline));
+    let mut waiter =
+        Waiter { engine, charges: &tentative, options, until, seat: None, front: None, slept: false };
+    let outcome = waiter.run().await;
+    let waited = if waiter.slept { started.elapsed().into() } else { Span::ZERO };
+    drop(waiter);
+    let refusal = match outcome {
+        Ok(admitted) => return (admitted, waited),
+        Err(refusal) => refusal,
+    };
+    let mut denied = attempt(&engine.shared, charges, options, true).await;
+    let verdict = &mut denied.verdict;
+    verdict.retry_after = refusal.wait;
+    if refusal.basis != Basis::Exact {
+        verdict.basis = refusal.basis;
+    }
+    let standing = &mut verdict.standings[refusal.charge];
+    let reset_after = refusal.wait.unwrap_or(standing.reset_after);
+    *standing = Standing { exceeded: true, retry_after: refusal.wait, reset_after, ..*standing };
+    (denied, waited)
+}
+
+/// The limit that keeps a call longest, and for how long. `None` is for ever.
+#[derive(Clone, Copy, Debug)]
+struct Obstacle {
+    charge: usize,
+    wait: Option<Span>,
+    basis: Basis,
+}
+
+impl Obstacle {
+    fn of(denial: &Verdict) -> Self {
+        let is_the_cause =
+            |standing: &Standing| standing.exceeded && standing.retry_after == denial.retry_after;
+        let charge = denial.standings.iter().position(is_the_cause).unwrap_or(0);
+        Self { charge, wait: denial.retry_after, basis: denial.basis }
+    }
+
+    /// A call that never got as far as a try knows no wait, and must not be told to retry at once.
+    fn with_some_wait(self) -> Self {
+        Self { wait: self.wait.map(|wait| if wait == Span::ZERO { SOON } else { wait }), ..self }
+    }
+}
+
+struct Waiter<'a> {
+    engine: &'a Engine,
+    charges: &'a [Charge],
+    options: CallOptions,
+    until: Instant,
+    seat: Option<Seat<'a>>,
+    /// The charge in whose line this call is at the front.
+    front: Option<(usize, OwnedMutexGuard<()>)>,
+    slept: bool,
+}
+
+fn has_turns(charge: &Charge) -> bool {
+    charge.limit.is_bucket()
+        && charge.role == Role::Required
+        && charge.effect == Effect::Take
+        && !charge.amount.is_zero()
+}
+
+impl<'a> Waiter<'a> {
+    fn shared(&self) -> &'a Arc<Shared> {
+        &self.engine.shared
+    }
+
+    async fn run(&mut self) -> Result<Attempt, Obstacle> {
+        let untried = |charge| Obstacle { charge, wait: Some(Span::ZERO), basis: Basis::Exact };
+        let mut known = match self.charges {
+            // One claim both tries and reserves, so no later call can come between the two.
+            [only] if has_turns(only) => Some(untried(0)),
+            _ => self.shared().waiting.first_with_a_line(self.charges).map(untried),
+        };
+        loop {
+            let obstacle = match known.take() {
+                Some(obstacle) => obstacle,
+                None => match attempt(self.shared(), self.charges, self.options, false).await {
+                    admitted if admitted.verdict.allowed => return Ok(admitted),
+                    denied => Obstacle::of(&denied.verdict),
+                },
+            };
+            if self.seat.is_none() {
+                self.sit_down(obstacle)?;
+            }
+            if !has_turns(&self.charges[obstacle.charge]) {
+                self.stand_in_line(obstacle).await?;
+            } else if let Some(admitted) = self.take_turn(obstacle).await? {
+                return Ok(admitted);
+            }
+        }
+    }
+
+    fn time_left(&self) -> Span {
+        self.until.saturating_duration_since(Instant::now()).into()
+    }
+
+    /// Turns the call away if those ahead of it will use up a window. With no seat it has no time to wait.
+    fn sit_down(&mut self, obstacle: Obstacle) -> Result<(), Obstacle> {
+        self.seat = Seat::take(self.shared(), self.charges);
+        let Some(seat) = &self.seat else {
+            self.until = Instant::now();
+            return Ok(());
+        };
+        for (index, (charge, &ahead)) in self.charges.iter().zip(&seat.ahead).enumerate() {
+            let limit = &charge.limit;
+            if charge.role == Role::Required
+                && !limit.is_bucket()
+                && !limit.is_in_flight()
+                && !ahead.is_zero()
+            {
+                let wait = self.shared().wait_for_queue(charge, ahead + charge.amount.max(Amount::ONE));
+                if wait.is_none_or(|wait| wait > self.time_left()) {
+                    let wait = wait.zip(obstacle.wait).map(|(queue, other)| queue.max(other));
+                    return Err(Obstacle { charge: index, wait, ..obstacle });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reserves a turn, sleeps until it comes, and takes the other charges. `None` if the turn was lost.
+    async fn take_turn(&mut self, obstacle: Obstacle) -> Result<Option<Attempt>, Obstacle> {
+        let (shared, index) = (self.shared(), obstacle.charge);
+        if obstacle.wait.is_none_or(|wait| wait > self.time_left()) {
+            return Err(obstacle);
+        }
+        let paced = [Charge { reach: self.time_left(), ..self.charges[index].clone() }];
+        let (standing, basis, taken) = match attempt(shared, &paced, self.options, false).await {
+            reserved if reserved.verdict.allowed => {
+                (reserved.verdict.standings[0], reserved.verdict.basis, reserved.takes[0])
+            }
+            denied => return Err(Obstacle { charge: index, ..Obstacle::of(&denied.verdict) }),
+        };
+        self.front = None;
+        let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn);
+        if turn > Span::ZERO {
+            self.seat.iter_mut().for_each(|seat| seat.hold_turn(index, taken));
+            self.sleep(turn, Obstacle { basis, ..obstacle }).await?;
+            self.seat.iter_mut().for_each(Seat::use_turn);
+            if paced[0].limit.is_adaptive() && self.engine.is_paused(&paced[0], self.options).await {
+                return Ok(None);
+            }
+        }
+
+        let mut others = self.charges.to_vec();
+        others.remove(index);
+        let mut admitted = attempt(shared, &others, self.options, false).await;
+        if !admitted.verdict.allowed {
+            give_back(shared, &paced[0], taken);
+            return Ok(None);
+        }
+        let used = standing.used.min(paced[0].limit.capacity());
+        admitted
+            .verdict
+            .standings
+            .insert(index, Standing { used, reset_after: standing.reset_after - turn, ..standing });
+        admitted.takes.insert(index, taken);
+        if basis != Basis::Exact {
+            admitted.verdict.basis = basis;
+        }
+        Ok(Some(admitted))
+    }
+
+    /// Ends when it is time for another try: on reaching the front, and there when the window may be open.
+    async fn stand_in_line(&mut self, obstacle: Obstacle) -> Result<(), Obstacle> {
+        // A hold may be settled at any moment, long before its time to live is up.
+        let in_flight = self.charges[obstacle.charge].limit.is_in_flight();
+        let soonest = obstacle.wait.map(|wait| if in_flight { wait.min(IN_FLIGHT_POLL) } else { wait });
+        let (Some(soonest), Some(seat)) = (soonest.filter(|wait| *wait <= self.time_left()), &self.seat)
+        else {
+            return Err(obstacle.with_some_wait());
+        };
+        if self.front.as_ref().is_some_and(|(charge, _)| *charge == obstacle.charge) {
+            return self.sleep(soonest.clamp(Span::from_millis(1), WINDOW_POLL), obstacle).await;
+        }
+        // Leaving one line before joining the next keeps two calls from blocking each other.
+        self.front = None;
+        let line = seat.front_of_line(obstacle.charge);
+        self.slept |= line.try_lock().is_err();
+        let front = self.unless_closed(timeout_at(self.until, line.lock_owned()), obstacle).await?;
+        self.front = Some((obstacle.charge, front.map_err(|_| obstacle.with_some_wait())?));
+        Ok(())
+    }
+
+    async fn sleep(&mut self, span: Span, obstacle: Obstacle) -> Result<(), Obstacle> {
+        self.slept = true;
+        self.unless_closed(sleep_until(Instant::now() + Duration::from(span)), obstacle).await
+    }
+
+    async fn unless_closed<T>(
+        &self,
+        work: impl Future<Output = T>,
+        obstacle: Obstacle,
+    ) -> Result<T, Obstacle> {
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            _ = self.shared().waiting.closed.wait() => Err(Obstacle { wait: Some(SOON), ..obstacle }),
+        }
+    }
+}
