@@ -72,6 +72,8 @@ pub struct Plan<'d> {
     pub origins: SmallVec<[Origin<'d>; 4]>,
     /// The `per` attributes that the call lacks, in UTF-8.
     pub missing_attributes: SmallVec<[&'d Bytes; 2]>,
+    /// Whether any policy or rule applies, even one without limits.
+    pub matched: bool,
     /// It settles the call, and there are no charges.
     pub action: Option<PolicyAction<'d>>,
     /// What shadow policies would have done. These are only to be reported.

@@ -52,6 +52,7 @@ impl EnvoyDomain {
         for (index, (descriptor, found)) in descriptors.iter().zip(found).enumerate() {
             plan.rules.push(found.map(|(rule, _)| rule));
             let Some((rule, counter)) = found else { continue };
+            plan.matched = true;
             let role = match (rule.shadow, rule.quota) {
                 (false, false) => Role::Required,
                 (false, true) if quotas_bind => Role::Alternative(Group(index as u16)),

@@ -211,6 +211,7 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
         if policy.shadow != (self.pass == Pass::Shadow) {
             return Ok(());
         }
+        self.plan.matched = true;
         if !policy.limits.is_empty() {
             return self.charge(policy, legacy, view);
         }

@@ -55,7 +55,7 @@ impl DomainMetrics {
             Basis::Degraded => add(&self.domain.degraded),
             Basis::Gated => add(&self.domain.gated),
         }
-        if plan.charges.is_empty() && plan.action.is_none() && plan.shadow_actions.is_empty() {
+        if !plan.matched {
             add(&self.domain.unmatched);
         }
         for it in plan.action.iter().chain(&plan.shadow_actions) {
@@ -179,7 +179,7 @@ pub const FAMILIES: &[Family<Series>] = &[
     },
     Family {
         name: "quotaline_unmatched_calls_total",
-        help: "Calls to which no limit or action applied.",
+        help: "Calls that matched no policy.",
         labels: &["domain"],
         read: |series, emit| series.emit_each_domain(emit, |counts| &counts.unmatched),
     },

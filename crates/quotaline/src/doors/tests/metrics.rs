@@ -20,13 +20,14 @@ async fn counts_each_call_once_for_a_policy_and_keeps_counts_across_reloads() {
         "name = 'roomy', match = { user = 'ann' }, limits = ['9/h']",
         "name = 'tight', match = { user = 'ann' }, limits = ['2/m', '2/h']",
         "name = 'trial', match = { user = 'ann' }, mode = 'shadow', limits = ['1/h']",
+        "name = 'unlimited', match = { user = 'vip' }, limits = []",
     ];
     let limiter = limiter(&policies);
-    for user in ["ann", "ann", "ann", "bob"] {
+    for user in ["ann", "ann", "ann", "bob", "vip"] {
         ask(&limiter, request(&[("user", user)])).await;
     }
     limiter.set_rules(rules(&policies[1..], ""));
-    let calls = [r#"door="check",outcome="allowed"} 3"#, r#"door="check",outcome="denied"} 1"#];
+    let calls = [r#"door="check",outcome="allowed"} 4"#, r#"door="check",outcome="denied"} 1"#];
     assert_eq!(scrape(&limiter, r#"quotaline_calls_total{domain="api","#), calls);
     assert_eq!(scrape(&limiter, "quotaline_unmatched_calls_total"), [r#"{domain="api"} 1"#]);
     let by_policy = [
