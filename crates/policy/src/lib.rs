@@ -24,7 +24,7 @@ pub use definition::{
     Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef,
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
-pub use load::{Loaded, compile, load, parse};
+pub use load::{Loaded, compile, load, load_with, parse};
 pub use native::NativeDomain;
 pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
 pub use problem::{Problem, Problems, Severity, did_you_mean};

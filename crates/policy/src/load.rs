@@ -16,8 +16,16 @@ pub struct Loaded {
 
 /// Reads the main file, whose settings are left to the caller, and any rules files.
 pub fn load(main: Option<&Source>, rules: &[Source]) -> Result<Loaded, Problems> {
+    load_with(main, rules, envoy::Options::default())
+}
+
+pub fn load_with(
+    main: Option<&Source>,
+    rules: &[Source],
+    envoy_options: envoy::Options,
+) -> Result<Loaded, Problems> {
     let mut problems = Problems::default();
-    let definitions = parse(main, rules, &mut problems);
+    let definitions = Definitions { envoy_options, ..parse(main, rules, &mut problems) };
     let rules = compile(&definitions, &mut problems);
     problems.sort();
     if problems.has_errors() { Err(problems) } else { Ok(Loaded { rules, warnings: problems.0 }) }

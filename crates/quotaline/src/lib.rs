@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod config;
 pub mod doors;
+mod dropin;
 pub mod limiter;
 mod logging;
 pub mod metrics;

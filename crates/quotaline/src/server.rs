@@ -6,6 +6,7 @@ use anyhow::Result;
 use prometheus::Registry;
 use quotaline_engine::Engine;
 use quotaline_policy::Rules;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
@@ -22,12 +23,16 @@ pub struct Server {
     engine: Engine,
     metrics: Arc<Metrics>,
     listen: Listen,
-    /// All but the HTTP port, whose routes can still be added to.
+    /// The gRPC port first, and all others but the HTTP port, whose routes can still be added to.
     ports: Vec<(Listener, Arc<dyn Handler>)>,
     http: Listener,
     routes: Routes,
     health: HealthReporter,
+    ready: watch::Sender<bool>,
     draining: CancellationToken,
+    tasks: JoinSet<()>,
+    /// Cancelled when the last call has been answered.
+    served: CancellationToken,
 }
 
 /// The names that gRPC health knows: the whole server, each service, and envoyproxy/ratelimit's name.
@@ -50,7 +55,10 @@ impl Server {
             engine,
             metrics,
             health,
+            ready: watch::Sender::new(true),
             draining,
+            tasks: JoinSet::new(),
+            served: CancellationToken::new(),
         })
     }
 
@@ -66,6 +74,29 @@ impl Server {
     /// Cancelled when readiness drops.
     pub fn draining(&self) -> CancellationToken {
         self.draining.child_token()
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// While this is false, gRPC health says that the server is not serving.
+    pub fn readiness(&self) -> watch::Sender<bool> {
+        self.ready.clone()
+    }
+
+    /// Starts a task that is told when the last call has been answered, and is then waited for.
+    pub fn add_task<T: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        task: impl FnOnce(CancellationToken) -> T,
+    ) {
+        self.tasks.spawn(task(self.served.child_token()));
+    }
+
+    /// Puts a handler in front of the gRPC port's.
+    pub fn wrap_grpc<H: Handler>(&mut self, wrap: impl FnOnce(Arc<dyn Handler>) -> H) {
+        let (_, handler) = &mut self.ports[0];
+        *handler = Arc::new(wrap(Arc::clone(handler)));
     }
 
     /// Adds a path to the HTTP port.
@@ -88,7 +119,8 @@ impl Server {
     /// Serves until `shutdown` ends. Then readiness drops, callers are told to go away after the drain
     /// delay, calls in flight finish, and leases go back.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
-        report(&self.health, ServingStatus::Serving).await;
+        let mut ready = self.ready.subscribe();
+        report_readiness(&self.health, &mut ready).await;
         self.ports.push((self.http, Arc::new(self.routes)));
         let (stop, mut listeners) = (CancellationToken::new(), JoinSet::new());
         for (listener, handler) in self.ports {
@@ -96,7 +128,13 @@ impl Server {
             listeners.spawn(listener.serve(handler, open, stop.clone()));
         }
 
-        shutdown.await;
+        let mut shutdown = std::pin::pin!(shutdown);
+        loop {
+            tokio::select! {
+                () = &mut shutdown => break,
+                _ = ready.changed() => report_readiness(&self.health, &mut ready).await,
+            }
+        }
         self.draining.cancel();
         report(&self.health, ServingStatus::NotServing).await;
         tokio::time::sleep(self.listen.drain_delay).await;
@@ -107,8 +145,14 @@ impl Server {
         }
         report(&self.health, ServingStatus::NotServing).await;
         listeners.join_all().await;
-        self.engine.shutdown().await;
+        self.served.cancel();
+        tokio::join!(self.engine.shutdown(), self.tasks.join_all());
     }
+}
+
+async fn report_readiness(health: &HealthReporter, ready: &mut watch::Receiver<bool>) {
+    let status = if *ready.borrow_and_update() { ServingStatus::Serving } else { ServingStatus::NotServing };
+    report(health, status).await;
 }
 
 async fn report(health: &HealthReporter, status: ServingStatus) {

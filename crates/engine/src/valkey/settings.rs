@@ -42,6 +42,8 @@ pub struct ValkeyTls {
     pub ca: Option<Vec<u8>>,
     /// A client certificate and its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// A node's certificate must be signed as usual, but may be for any name.
+    pub any_host_name: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,7 +83,11 @@ impl ValkeySettings {
             .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
         let client =
             Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: self.tls.ca.clone() });
-        Ok(client.map_err(|error| SettingsError::Tls(error.to_string()))?.get_connection_info().clone())
+        let info =
+            client.map_err(|error| SettingsError::Tls(error.to_string()))?.get_connection_info().clone();
+        let mut address = info.addr().clone();
+        address.set_danger_accept_invalid_hostnames(self.tls.any_host_name);
+        Ok(info.set_addr(address))
     }
 }
 

@@ -1,15 +1,15 @@
 //! How `check` and `status` reach a running server.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use quotaline_proto::v1::rate_limiter_service_client::RateLimiterServiceClient;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
 use crate::config::{self, Address, Listen};
+use crate::transport::ClientTls;
 
 pub type Client = RateLimiterServiceClient<Channel>;
 
@@ -68,25 +68,9 @@ impl Connection {
         if !self.uses_tls() {
             return Ok(endpoint);
         }
-        endpoint.tls_config(self.tls_config()?).context("cannot use the --tls flags")
-    }
-
-    fn tls_config(&self) -> anyhow::Result<ClientTlsConfig> {
-        let mut tls = match &self.tls_ca {
-            Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
-            None => {
-                let mut system = rustls::RootCertStore::empty();
-                system.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                ClientTlsConfig::new().trust_anchors(system.roots)
-            }
-        };
-        if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
-        }
-        if let Some(name) = &self.tls_name {
-            tls = tls.domain_name(name);
-        }
-        Ok(tls)
+        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
+        let tls = ClientTls { ca: self.tls_ca.clone(), identity, server_name: self.tls_name.clone() };
+        endpoint.tls_config(tls.config()?).context("cannot use the --tls flags")
     }
 
     fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {
@@ -109,8 +93,4 @@ impl Connection {
             cause.downcast_ref::<Status>().map_or_else(|| cause.to_string(), |it| it.message().into());
         anyhow!("the call to {} failed: {cause}\n  hint: {hint}", self.grpc)
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -46,6 +46,9 @@ enum Command {
 pub fn run() -> ExitCode {
     // The Valkey client has no choice of its own. This fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    if crate::dropin::is_asked_for() {
+        return finish(crate::dropin::run().map(|()| ExitCode::SUCCESS));
+    }
     finish(match parse().command {
         Command::Serve(serve) => crate::serve::run(serve.setup()).map(|()| ExitCode::SUCCESS),
         Command::Validate(validate) => validate.run(),

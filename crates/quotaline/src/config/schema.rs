@@ -51,7 +51,7 @@ fn read_tls(reader: &mut Reader, table: &str) -> Option<TlsFiles> {
     let [cert, key, client_ca] = keys.each_ref().map(|key| read_path(reader, key));
     reader.require(table, &keys[0]);
     reader.require(table, &keys[1]);
-    Some(TlsFiles { cert: cert?, key: key?, client_ca })
+    Some(TlsFiles { cert: cert?, key: key?, client_ca, client_name: None })
 }
 
 fn read_path(reader: &mut Reader, key: &str) -> Option<PathBuf> {

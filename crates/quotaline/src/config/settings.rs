@@ -62,6 +62,8 @@ pub struct TlsFiles {
     pub key: PathBuf,
     /// If set, a client must show a certificate that one of these authorities signed.
     pub client_ca: Option<PathBuf>,
+    /// If set, that certificate must be valid for this DNS name or IP address.
+    pub client_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -125,6 +127,8 @@ pub struct Valkey {
     pub tls_ca: Option<PathBuf>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+    /// The server's certificate must be signed as usual, but may be for any name.
+    pub tls_any_host_name: bool,
     pub key_prefix: String,
     pub timeout: Duration,
     pub failure_threshold: NonZeroU32,
@@ -147,6 +151,7 @@ impl Valkey {
             tls_ca: None,
             tls_cert: None,
             tls_key: None,
+            tls_any_host_name: false,
             key_prefix: "ql".into(),
             timeout: Duration::from_millis(500),
             failure_threshold: const { NonZeroU32::new(5).unwrap() },

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use quotaline_policy::{Problem, Problems, Rules, Source};
+use quotaline_policy::{Problem, Problems, Rules, Source, envoy};
 
 use super::reader::{Chosen, Reader};
 use super::{Given, Settings, schema};
@@ -17,6 +17,9 @@ pub struct Setup {
     pub overrides: Vec<Given>,
     /// What holds unless the main file or an override says otherwise.
     pub defaults: Settings,
+    pub envoy_options: envoy::Options,
+    /// A server starts without rules if they cannot be loaded, and waits for their files to change.
+    pub outlives_bad_rules: bool,
 }
 
 #[derive(Debug)]
@@ -68,7 +71,7 @@ impl Setup {
                 Err(problem) => problems.push(*problem),
             }
         }
-        let loaded = quotaline_policy::load(main.as_ref(), &rule_sources);
+        let loaded = quotaline_policy::load_with(main.as_ref(), &rule_sources, self.envoy_options);
         let (settings, chosen) = self.settings(main, &mut problems);
         match loaded {
             Ok(loaded) if !problems.has_errors() => {

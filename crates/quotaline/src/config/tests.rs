@@ -82,6 +82,7 @@ fn reads_every_setting_with_paths_relative_to_the_file() {
         tls_ca: Some(beside("v-ca.crt")),
         tls_cert: Some(beside("v.crt")),
         tls_key: Some(beside("v.key")),
+        tls_any_host_name: false,
         key_prefix: "team".into(),
         timeout: Duration::from_millis(20),
         failure_threshold: 2.try_into().unwrap(),
@@ -96,7 +97,12 @@ fn reads_every_setting_with_paths_relative_to_the_file() {
         drain_delay: Duration::from_secs(90),
         shutdown_grace: Duration::ZERO,
     };
-    let http = TlsFiles { cert: beside("a.crt"), key: beside("a.key"), client_ca: Some(beside("ca.crt")) };
+    let http = TlsFiles {
+        cert: beside("a.crt"),
+        key: beside("a.key"),
+        client_ca: Some(beside("ca.crt")),
+        client_name: None,
+    };
     let expected = Settings {
         listen,
         tls: Tls { grpc: None, http: Some(http) },

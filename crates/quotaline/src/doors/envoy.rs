@@ -32,6 +32,8 @@ const UNITS: [(Unit, u64); 7] = [
     (Unit::Second, 1),
 ];
 
+pub const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+
 static WARNINGS: Throttle = Throttle::new();
 
 pub async fn should_rate_limit(
@@ -176,7 +178,7 @@ fn status(Applied { limit, label, standing, .. }: Applied) -> DescriptorStatus {
     }
 }
 
-fn current_limit(limit: &Limit) -> RateLimit {
+pub fn current_limit(limit: &Limit) -> RateLimit {
     let WholeRate { count, seconds } = WholeRate::of(limit);
     let (unit, length) =
         UNITS.into_iter().find(|(_, length)| seconds.is_multiple_of(*length)).unwrap_or((Unit::Second, 1));

@@ -59,7 +59,7 @@ impl Handler for GrpcDoors {
             return Box::pin(ready(refusal));
         }
         match request.uri().path() {
-            "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit" => {
+            envoy::PATH => {
                 serve!(Door::Envoy, envoy::should_rate_limit)
             }
             "/quotaline.v1.RateLimiterService/CheckLimit" => serve!(Door::Check, check::check_limit),

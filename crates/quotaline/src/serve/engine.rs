@@ -44,7 +44,7 @@ fn store_settings(valkey: &Valkey) -> anyhow::Result<ValkeySettings> {
         topology,
         nodes: valkey.nodes.iter().map(ToString::to_string).collect(),
         credentials: credentials(&valkey.username, &valkey.password),
-        tls: ValkeyTls { ca: ca?, identity: cert?.zip(key?) },
+        tls: ValkeyTls { ca: ca?, identity: cert?.zip(key?), any_host_name: valkey.tls_any_host_name },
         key_prefix: valkey.key_prefix.clone(),
     })
 }

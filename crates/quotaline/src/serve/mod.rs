@@ -34,7 +34,12 @@ pub fn run_with(
     extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
 ) -> Result<()> {
     let scan = setup.scan();
-    let configuration = setup.load(&scan)?;
+    let (configuration, refused) = match setup.load(&scan) {
+        Err(problems) if setup.outlives_bad_rules => {
+            (Configuration { warnings: problems.0, ..setup.load(&Scan::default())? }, true)
+        }
+        loaded => (loaded?, false),
+    };
     logging::init(configuration.settings.log);
     let threads =
         configuration.settings.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
@@ -47,7 +52,7 @@ pub fn run_with(
     reload::log_problems(&configuration.warnings);
 
     let runtime = runtime(threads).context("cannot start the threads that serve calls")?;
-    let outcome = runtime.block_on(serve(setup, scan, configuration, extend));
+    let outcome = runtime.block_on(serve(setup, scan, configuration, refused, extend));
     // A name that is still being looked up must not hold up the exit.
     runtime.shutdown_background();
     outcome.inspect(|()| info!("Stopped"))
@@ -65,6 +70,7 @@ async fn serve(
     setup: Setup,
     scan: Scan,
     Configuration { settings, chosen, rules, .. }: Configuration,
+    rules_were_refused: bool,
     extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
 ) -> Result<()> {
     let (stop, watcher) = (CancellationToken::new(), Arc::new(OnceLock::<Watcher>::new()));
@@ -79,6 +85,9 @@ async fn serve(
     let has_rules = rules.domains().next().is_some();
     let mut server = Server::bind(&settings, rules, engine.clone())?;
     let updates = RuleUpdates::new(&server)?;
+    if rules_were_refused {
+        updates.refuse();
+    }
     extend(&mut server, &updates).await?;
     let saver = if settings.valkey.is_none() { Saver::start(&settings.state_dir, &engine)? } else { None };
     if setup.main_file.is_some() || !settings.rules.is_empty() {

@@ -71,7 +71,9 @@ impl Connections {
             None => Either::Left(stream),
             Some(certificates) => {
                 let handshake = timeout(TLS_HANDSHAKE_TIMEOUT, certificates.acceptor().accept(stream));
-                Either::Right(Box::new(Box::pin(handshake).await??))
+                let stream = Box::new(Box::pin(handshake).await??);
+                certificates.check_client(stream.get_ref().1)?;
+                Either::Right(stream)
             }
         };
         let service = service_fn(|request| self.handler.handle(request).map(Ok::<_, Infallible>));

@@ -1,6 +1,7 @@
 //! Sockets, TLS, HTTP connections and gRPC framing. Nothing here knows about limits.
 
 mod body;
+mod client_tls;
 mod connection;
 pub mod grpc;
 mod listener;
@@ -13,6 +14,7 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 
 pub use body::Body;
+pub use client_tls::ClientTls;
 pub use listener::Listener;
 pub use routes::{Routes, text};
 

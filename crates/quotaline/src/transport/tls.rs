@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use arc_swap::ArcSwap;
+use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
 use tokio_rustls::TlsAcceptor;
 
 use crate::config::TlsFiles;
@@ -43,6 +44,13 @@ impl Certificates {
 
     pub fn acceptor(&self) -> TlsAcceptor {
         self.loaded.load().acceptor.clone()
+    }
+
+    /// After a handshake, whether the client is the one that the settings name, if they name one.
+    pub fn check_client(&self, connection: &ServerConnection) -> Result<()> {
+        let Some(name) = self.files.client_name.as_deref() else { return Ok(()) };
+        let certificate = connection.peer_certificates().and_then(<[_]>::first).context("no certificate")?;
+        Ok(verify_server_name(&ParsedCertificate::try_from(certificate)?, &name.try_into()?)?)
     }
 
     /// Never ends. Open connections keep the certificate that they began with.
@@ -137,6 +145,7 @@ mod tests {
             cert: folder.path().join("tls.crt"),
             key: folder.path().join("tls.key"),
             client_ca: None,
+            client_name: None,
         };
         let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
         fs::write(&files.cert, old.cert.pem()).unwrap();

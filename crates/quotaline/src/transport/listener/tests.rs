@@ -105,6 +105,7 @@ async fn mutual_tls_admits_only_clients_of_the_authority() {
         cert: save("tls.crt", server.cert.pem()),
         key: save("tls.key", server.signing_key.serialize_pem()),
         client_ca: Some(save("ca.crt", client.cert.pem())),
+        client_name: None,
     };
     let address = start(&Listen::default(), Some(&files), answer_ok());
     let mut roots = RootCertStore::empty();
