@@ -8,20 +8,22 @@
 
 use crate::counter::CLOCK_TOLERANCE;
 use crate::tuning::{ADAPTED_RATE_LINGERS, Feedback, Tuning};
-use crate::{Amount, Limit, Span, Time};
+use crate::{Amount, Limit, Receipt, Span, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bucket {
     level: f64,
     /// When the level was measured.
     at: Time,
+    /// All the charges since the bucket was last empty.
+    poured: Amount,
     /// `None` is the default. Few buckets have another, and every counter would pay for the space.
     tuning: Option<Box<Tuning>>,
 }
 
 impl Bucket {
-    pub fn new(level: f64, at: Time, tuning: Tuning) -> Self {
-        let mut bucket = Self { level, at, tuning: None };
+    pub fn new(level: f64, at: Time, poured: Amount, tuning: Tuning) -> Self {
+        let mut bucket = Self { level, at, poured, tuning: None };
         bucket.set_tuning(tuning);
         bucket
     }
@@ -32,6 +34,10 @@ impl Bucket {
 
     pub fn measured_at(&self) -> Time {
         self.at
+    }
+
+    pub fn poured(&self) -> Amount {
+        self.poured
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -51,7 +57,7 @@ impl Bucket {
         limit.rate() * self.tuning.as_ref().map_or(1.0, |tuning| tuning.share(limit))
     }
 
-    pub(crate) fn drained_in(&self, limit: &Limit, span: Span) -> f64 {
+    fn drained_in(&self, limit: &Limit, span: Span) -> f64 {
         span.micros() as f64 * self.rate(limit) / limit.period().micros() as f64
     }
 
@@ -100,6 +106,7 @@ impl Bucket {
 
     /// Pours a charge, which weighs more while the bucket is cold.
     pub(crate) fn charge(&mut self, limit: &Limit, amount: Amount, now: Time) {
+        self.poured = if self.level_at(limit, now) == 0.0 { amount } else { self.poured + amount };
         self.pour(limit, amount.get() as f64, now);
         if limit.warm_up() > Span::ZERO {
             let (tuning, extra) = self.tuning().warmed(amount, self.drained_in(limit, limit.warm_up()));
@@ -132,6 +139,22 @@ impl Bucket {
             self.level = self.level.max(open_level + self.drained_in(limit, feedback.pause));
         }
         self.pour(limit, 0.0, now);
+    }
+
+    /// How much of a grant is surely still in the level. What has drained came back already, and others
+    /// may have spent it since.
+    ///
+    /// A grant that had the bucket to itself has lost all that drained meanwhile. One that lay on top of
+    /// older usage has lost nothing, as long as the level is that far above all that was poured later.
+    pub(crate) fn undrained(&self, limit: &Limit, receipt: Receipt, now: Time) -> f64 {
+        let alone = receipt.amount.get() as f64 - self.drained_in(limit, self.at.max(now) - receipt.dated);
+        // Warm-up and feedback raise the level by more than is poured.
+        let Tuning { changed_at, paused_until, .. } = self.tuning();
+        let is_tuned = limit.warm_up() > Span::ZERO || changed_at.max(paused_until) >= receipt.dated;
+        if is_tuned || self.poured == Amount::MAX || self.poured < receipt.poured {
+            return alone;
+        }
+        alone.max(self.level_at(limit, now) - (self.poured - receipt.poured).get() as f64)
     }
 
     /// Lets a bucket that was measured in the future drain again.

@@ -25,6 +25,8 @@ pub struct Receipt {
     pub dated: Time,
     /// How long after that it may be used, if it reached into a bucket's future.
     pub turn: Span,
+    /// For a bucket, its [`Bucket::poured`] with this grant.
+    pub poured: Amount,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +126,8 @@ impl Counter {
             Usage::Bucket(bucket) => bucket.measured_at().max(now),
         };
         self.add(limit, amount, dated, now);
-        Some(Receipt { generation: self.generation, amount, dated, turn: Span::ZERO })
+        let poured = if let Usage::Bucket(bucket) = &self.usage { bucket.poured() } else { Amount::ZERO };
+        Some(Receipt { generation: self.generation, amount, dated, turn: Span::ZERO, poured })
     }
 
     /// The caller sees to it that no part of a grant is given back twice.
@@ -141,8 +144,7 @@ impl Counter {
                 ledger.remove(limit, Entry { expires: receipt.dated, amount });
             }
             (Adjustment::Less(amount), Usage::Bucket(bucket)) => {
-                // What has drained came back already, and others may have spent it since.
-                let undrained = receipt.amount.get() as f64 - bucket.drained_in(limit, now - receipt.dated);
+                let undrained = bucket.undrained(limit, receipt, now);
                 bucket.pour(limit, -undrained.clamp(0.0, amount.get() as f64), now);
             }
         }

@@ -161,8 +161,11 @@ impl Call {
 pub(crate) fn give_back(shared: &Shared, charge: &Charge, taken: Taken) -> Amount {
     if let Taken::Lease(receipt) = taken {
         let mut shard = shared.table.lock(&charge.key);
-        if let Some(leases) = shard.slots.get_mut(&charge.key).and_then(|slot| slot.leases_mut()) {
-            leases.unspend(receipt, charge.amount);
+        let leases = shard.slots.get_mut(&charge.key).and_then(|slot| slot.leases_mut());
+        let is_back = leases.is_some_and(|leases| leases.unspend(receipt, charge.amount));
+        drop(shard);
+        if !is_back && !charge.amount.is_zero() {
+            give_back(shared, charge, Taken::Store(Receipt { amount: charge.amount, ..receipt }));
         }
         return charge.amount;
     }

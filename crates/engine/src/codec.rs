@@ -3,7 +3,7 @@
 //! | Kind | Numbers |
 //! |---|---|
 //! | Ledger | generation, then expiry and amount for each entry |
-//! | Bucket | generation, time of measurement, level, rate factor; if it is tuned, also warmth and the times of the last slow-down, the last change and the pause's end |
+//! | Bucket | generation, time of measurement, level, rate factor, amount poured, a zero; if it is tuned, also warmth and the times of the last slow-down, the last change and the pause's end |
 
 use quotaline_core::{Amount, Bucket, Counter, Entry, Generation, Time, Tuning, Usage};
 use rmp::{Marker, decode, encode};
@@ -57,6 +57,8 @@ pub(crate) fn put_counter(out: &mut Vec<u8>, counter: &Counter) {
             put_whole(out, bucket.measured_at().micros());
             put_real(out, bucket.level());
             put_real(out, tuning.rate_factor);
+            put_whole(out, bucket.poured().get());
+            put_whole(out, 0);
             if tuning != Tuning::default() {
                 put_real(out, tuning.warmth);
                 for time in [tuning.slowed_at, tuning.changed_at, tuning.paused_until] {
@@ -67,7 +69,8 @@ pub(crate) fn put_counter(out: &mut Vec<u8>, counter: &Counter) {
     }
 }
 
-/// The two kinds are told apart by their length: a ledger has an odd count of numbers.
+/// The two kinds are told apart by their length: a ledger has an odd count of numbers, and a bucket's
+/// closing zero keeps its count even.
 pub(crate) fn read_counter(mut input: &[u8]) -> Option<Counter> {
     let mut numbers = SmallVec::<[f64; 16]>::new();
     while !input.is_empty() {
@@ -76,13 +79,16 @@ pub(crate) fn read_counter(mut input: &[u8]) -> Option<Counter> {
     let time = |micros: f64| Time::from_micros(micros as u64);
     let (generation, rest) = numbers.split_first()?;
     let usage = match (rest, rest.as_chunks()) {
-        (&[at, level, rate_factor], _) => {
-            Usage::Bucket(Bucket::new(level, time(at), Tuning { rate_factor, ..Tuning::default() }))
-        }
-        (&[at, level, rate_factor, warmth, slowed_at, changed_at, paused_until], _) => {
+        (&[at, level, rate_factor, poured, 0.0], _) => Usage::Bucket(Bucket::new(
+            level,
+            time(at),
+            Amount::new(poured as u64),
+            Tuning { rate_factor, ..Tuning::default() },
+        )),
+        (&[at, level, rate_factor, poured, 0.0, warmth, slowed_at, changed_at, paused_until], _) => {
             let [slowed_at, changed_at, paused_until] = [slowed_at, changed_at, paused_until].map(time);
             let tuning = Tuning { rate_factor, warmth, slowed_at, changed_at, paused_until };
-            Usage::Bucket(Bucket::new(level, time(at), tuning))
+            Usage::Bucket(Bucket::new(level, time(at), Amount::new(poured as u64), tuning))
         }
         (_, (entries, [])) => Usage::Ledger(
             entries

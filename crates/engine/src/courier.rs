@@ -54,6 +54,11 @@ impl Courier {
         loop {
             let breaker = self.remote.breaker(lane);
             let pause = if breaker.is_closed() {
+                // Another lane's probe has closed the breaker. Debts cannot be dated without the store's time.
+                if !lane.knows_store_time() {
+                    self.probe().await;
+                    continue;
+                }
                 if let Some(parcel) = self.pack(&mut write_back_at) {
                     self.send(parcel).await;
                     continue;
@@ -129,7 +134,7 @@ impl Courier {
             if let Some(slot) = table.lock(key).slots.get_mut(key) {
                 let ended = slot.leases_mut().map(|leases| leases.take_ended(ended_by));
                 ended.into_iter().flatten().for_each(|lease| batch.push(lease.into_return(*key)));
-                let debt = slot.take_debt().map(|debt| debt.into_write_backs(*key, now.counter));
+                let debt = slot.take_debt().map(|debt| debt.into_write_backs(*key, now));
                 debt.into_iter().flatten().for_each(|op| batch.push(op));
             }
         };
@@ -222,7 +227,7 @@ impl Courier {
         // Newer batches may have been answered before a late one, and its counters would undo theirs.
         let is_late = now.local - sent > in_time;
         if !is_late {
-            self.lane().set_clock(now);
+            self.lane().set_clock(now, now.local - sent);
         }
 
         let mut unspent = vec![Amount::ZERO; snapshot.counters.len()];

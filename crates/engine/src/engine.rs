@@ -221,7 +221,7 @@ impl Shared {
             return;
         }
         let slot = shard.slot(key, limit);
-        let debt = slot.start_debt(limit);
+        let debt = slot.start_debt(limit, now);
         add(&mut debt.counter, now.counter);
         if write_back && !debt.listed {
             let mut queue = lane.queue.lock();

@@ -1,7 +1,7 @@
 //! The queue of work for one part of the store. Calls fill it, and its courier empties it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use quotaline_core::{CounterKey, Partition, Span, Time};
@@ -81,7 +81,9 @@ pub(crate) struct Lane {
     pub queue: Mutex<Queue>,
     pub work_arrived: Notify,
     pub first_contact: SetOnce<()>,
+    knows_store_time: AtomicBool,
     store_ahead_micros: AtomicI64,
+    round_trip_micros: AtomicU64,
 }
 
 impl Lane {
@@ -91,7 +93,9 @@ impl Lane {
             queue: Mutex::default(),
             work_arrived: Notify::new(),
             first_contact: SetOnce::new(),
+            knows_store_time: AtomicBool::new(false),
             store_ahead_micros: AtomicI64::new(0),
+            round_trip_micros: AtomicU64::new(0),
         }
     }
 
@@ -129,7 +133,18 @@ impl Lane {
         Moment { local: now, counter: Time::from_micros(micros) }
     }
 
-    pub fn set_clock(&self, seen: Moment) {
+    /// The latest that the store's clock can read at a [`Self::moment`].
+    pub fn latest_store_time(&self, now: Moment) -> Time {
+        now.counter + Span::from_micros(self.round_trip_micros.load(Ordering::Relaxed))
+    }
+
+    pub fn knows_store_time(&self) -> bool {
+        self.knows_store_time.load(Ordering::Relaxed)
+    }
+
+    pub fn set_clock(&self, seen: Moment, round_trip: Span) {
+        self.knows_store_time.store(true, Ordering::Relaxed);
+        self.round_trip_micros.store(round_trip.micros(), Ordering::Relaxed);
         let ahead = seen.counter.micros() as i64 - seen.local.micros() as i64;
         self.store_ahead_micros.store(ahead, Ordering::Relaxed);
     }

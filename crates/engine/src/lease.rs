@@ -104,11 +104,10 @@ impl Leases {
         Some(receipt)
     }
 
-    /// Undoes a spend. If the lease is gone the amount stays counted, which errs low.
-    pub fn unspend(&mut self, receipt: Receipt, amount: Amount) {
-        if let Some(lease) = self.held.iter_mut().find(|lease| lease.receipt == receipt) {
-            lease.left += amount;
-        }
+    /// Undoes a spend, and says whether its lease was still here.
+    pub fn unspend(&mut self, receipt: Receipt, amount: Amount) -> bool {
+        let lease = self.held.iter_mut().find(|lease| lease.receipt == receipt);
+        lease.map(|lease| lease.left += amount).is_some()
     }
 
     /// Notes a call, and says how much to ask for if it is time for another lease.

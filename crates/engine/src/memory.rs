@@ -125,7 +125,11 @@ impl Call {
                     Source::Lease
                 } else if self.purpose == Purpose::Gated {
                     Source::Fallback(OnStoreFailure::Local)
-                } else if !fits && slot.is_some_and(|slot| slot.remembers_denial(charge, need, now)) {
+                } else if !fits
+                    && slot.is_some_and(|slot| {
+                        slot.remembers_denial(charge, need, now.local, lane.latest_store_time(now))
+                    })
+                {
                     Source::Remembered
                 } else if self.parts[index].unanswered.is_some() || !shared.can_reach(lane) {
                     Source::Fallback(charge.on_store_failure)

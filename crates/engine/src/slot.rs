@@ -62,7 +62,7 @@ impl Slot {
     /// Replaces the copy with the store's counter, and adds what the store has yet to hear of.
     pub fn sync(&mut self, counter: Counter, limit: &Limit, now: Moment) {
         self.counter = counter;
-        for item in self.debt().map(|debt| debt.items(now.counter)).unwrap_or_default() {
+        for item in self.debt().map(|debt| debt.items(now)).unwrap_or_default() {
             self.counter.adjust(limit, item, Adjustment::More(item.amount), now.counter);
         }
         self.synced_at = now.local;
@@ -79,10 +79,12 @@ impl Slot {
     }
 
     /// Whether the store has just shown too little free, even with this replica's own leases returned.
-    pub fn remembers_denial(&self, charge: &Charge, need: Amount, now: Moment) -> bool {
+    /// It goes by the latest that the store's clock can read, or it would deny a call that has waited
+    /// just as long as it was told to.
+    pub fn remembers_denial(&self, charge: &Charge, need: Amount, now: Time, store_time: Time) -> bool {
         charge.effect == Effect::Take
-            && self.is_fresh(now.local)
-            && !self.counter.fits(charge, need - self.unspent(), now.counter)
+            && self.is_fresh(now)
+            && !self.counter.fits(charge, need - self.unspent(), store_time)
     }
 
     /// Whether the store knows all that this slot does.
@@ -110,8 +112,10 @@ impl Slot {
         self.extras.as_ref()?.debt.as_ref()
     }
 
-    pub fn start_debt(&mut self, limit: &Limit) -> &mut Debt {
-        self.extras.get_or_insert_default().debt.get_or_insert_with(|| Debt::new(limit))
+    pub fn start_debt(&mut self, limit: &Limit, now: Moment) -> &mut Debt {
+        let debt = self.extras.get_or_insert_default().debt.get_or_insert_with(|| Debt::new(limit, now));
+        debt.follow_clock(now);
+        debt
     }
 
     pub fn debt_mut(&mut self) -> Option<&mut Debt> {

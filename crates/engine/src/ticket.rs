@@ -74,7 +74,12 @@ impl Item {
             put_whole(out, number);
         }
         if let Some(receipt) = self.taken.receipt() {
-            for number in [receipt.generation.0.into(), receipt.amount.get(), receipt.dated.micros()] {
+            for number in [
+                receipt.generation.0.into(),
+                receipt.amount.get(),
+                receipt.dated.micros(),
+                receipt.poured.get(),
+            ] {
                 put_whole(out, number);
             }
         }
@@ -89,7 +94,13 @@ impl Item {
         let mut receipt = || {
             let generation = Generation(take_whole(input)? as u32);
             let (amount, dated) = (Amount::new(take_whole(input)?), Time::from_micros(take_whole(input)?));
-            Some(Receipt { generation, amount, dated, turn: Span::ZERO })
+            Some(Receipt {
+                generation,
+                amount,
+                dated,
+                turn: Span::ZERO,
+                poured: Amount::new(take_whole(input)?),
+            })
         };
         let taken = match place {
             0 => Taken::Nothing,

@@ -15,7 +15,7 @@ local TAKE, REFUND = 0, 2
 local KIND, PERIOD, CAPACITY, WARM_UP, RATE, FLOOR, STARTS, ENDS, NEXT_ENDS = 1, 2, 3, 4, 5, 6, 7, 8, 9
 -- The fields of a bucket. Only a tuned one has the last four. A ledger has the first, then pairs of
 -- expiry and amount.
-local GENERATION, AT, LEVEL, RATE_FACTOR, WARMTH, SLOWED_AT, CHANGED_AT, PAUSED_UNTIL = 1, 2, 3, 4, 5, 6, 7, 8
+local GENERATION, AT, LEVEL, RATE_FACTOR, POURED, WARMTH, SLOWED_AT, CHANGED_AT, PAUSED_UNTIL = 1, 2, 3, 4, 5, 7, 8, 9, 10
 local ADAPT_INTERVAL, ADAPTED_RATE_LINGERS = 1e6, 600e6
 local MAX_AMOUNT, MAX_SPAN, SLOTS, CLOCK_TOLERANCE = 4e15, 36525 * 86400e6, 64, 1e6
 
@@ -143,11 +143,12 @@ local function add(k, limit, amount, dated)
   if amount == 0 then
     return
   end
-  local counter = counters[k]
-  if used(k, limit, 0) == 0 then
+  local counter, was_empty = counters[k], used(k, limit, 0) == 0
+  if was_empty then
     counter[GENERATION] = new_generation
   end
   if limit[KIND] == BUCKET then
+    counter[POURED] = was_empty and amount or min(counter[POURED] + amount, MAX_AMOUNT)
     return charge(k, limit, amount)
   end
   local i, target = #counter - 1, slot(limit, dated)
@@ -184,10 +185,19 @@ local function refund(k, limit, amount)
   changed_by[k] = limit
 end
 
-local function give_back(k, limit, amount, granted, dated)
+local function undrained(bucket, limit, granted, dated, poured)
+  local alone = granted - drained_in(bucket, limit, max(bucket[AT], now) - dated)
+  local is_tuned = limit[WARM_UP] > 0 or max(bucket[CHANGED_AT] or 0, bucket[PAUSED_UNTIL] or 0) >= dated
+  if is_tuned or bucket[POURED] == MAX_AMOUNT or bucket[POURED] < poured then
+    return alone
+  end
+  return max(alone, level_at(bucket, limit, now) - (bucket[POURED] - poured))
+end
+
+local function give_back(k, limit, amount, granted, dated, poured)
   local counter = counters[k]
   if limit[KIND] == BUCKET then
-    return pour(k, limit, -min(max(granted - drained_in(counter, limit, now - dated), 0), amount))
+    return pour(k, limit, -min(max(undrained(counter, limit, granted, dated, poured), 0), amount))
   end
   for i = 2, #counter, 2 do
     if slot(limit, counter[i]) == slot(limit, dated) then
@@ -265,7 +275,7 @@ for k = 1, #limit_of_key do
     end
     rewind(k, limit)
   elseif limit[KIND] == BUCKET then
-    counters[k] = { 0, 0, 0, 1 }
+    counters[k] = { 0, 0, 0, 1, 0, 0 }
   else
     counters[k], sums[k] = { 0 }, 0
   end
@@ -289,19 +299,19 @@ while i <= last do
       end
       i = i + 5
     else
-      local generation, granted, dated = ops[i + 4], ops[i + 5], ops[i + 6]
+      local generation, granted, dated, poured = ops[i + 4], ops[i + 5], ops[i + 6], ops[i + 7]
       if limit[KIND] == BUCKET or dated > now then
         if op == MORE then
           add(k, limit, amount, dated)
         elseif generation == counters[k][GENERATION] then
           if op == LESS then
-            give_back(k, limit, amount, granted, dated)
+            give_back(k, limit, amount, granted, dated, poured)
           elseif limit[KIND] == BUCKET and now < dated then
             withdraw(k, limit, amount, dated)
           end
         end
       end
-      i = i + 7
+      i = i + 8
     end
   end
 end

@@ -94,7 +94,12 @@ fn push_op<'a>(numbers: &mut Vec<u64>, op: &'a Op, batch: &Batch, limits: &mut L
             };
             let [key, limit] = subject(key, limit);
             numbers.extend([code, key, limit, amount.get()]);
-            numbers.extend([receipt.generation.0.into(), receipt.amount.get(), dated.micros()]);
+            numbers.extend([
+                receipt.generation.0.into(),
+                receipt.amount.get(),
+                dated.micros(),
+                receipt.poured.get(),
+            ]);
         }
         Op::Adapt { key, limit, feedback } => {
             let signal = match feedback.signal {

@@ -246,7 +246,7 @@ fn keys_values_and_expiries_keep_their_stored_format() {
             "ql:1:{uv}:OmFaDYVLfnlwS7zy cecc30f400cf00066b0afd13280002",
             "ql:1:{uv}:OmFaDVnSlzZZhHZp cecc30f400cf00066b094febe00002",
             "ql:1:{uv}:OmFaDVyaovWyOiHK cecc30f400cf00066b07a2c4980002",
-            "ql:1:{uv}:OmFaDV5D7CR8BS-i cecc30f400cf00066b06cc30f4000201"
+            "ql:1:{uv}:OmFaDV5D7CR8BS-i cecc30f400cf00066b06cc30f40002010200"
         ]
     );
 }
