@@ -1,5 +1,6 @@
 //! `validate`, `explain`, `check` and `status`, as a user at a shell meets them.
 
+use std::io::Write;
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
@@ -139,6 +140,15 @@ fn validate_accepts_the_example_without_a_warning() {
     assert_eq!((&report["valid"], &report["problems"]), (&json!(true), &json!([])));
     assert_eq!(report["domains"]["login"], json!(["attempts", "protect-this-node"]));
     Outcome::of(quotaline().arg("validate")).expect(2, &["no file to validate"]);
+}
+
+#[test]
+fn validate_reads_a_pipe() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(RULES.as_bytes()).unwrap();
+    drop(writer);
+    Outcome::of(quotaline().args(["validate", "--rules", "/dev/stdin"]).stdin(reader))
+        .expect(0, &["2 policies"]);
 }
 
 #[test]

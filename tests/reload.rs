@@ -92,6 +92,7 @@ async fn a_bad_empty_or_missing_file_keeps_the_running_rules() {
 #[tokio::test]
 async fn a_file_that_its_writer_has_left_between_two_policies_is_not_loaded() {
     let replica = Replica::start(&(policy("a", 1) + &policy("b", 2)));
+    assert_eq!(limits(&replica).await, [1, 2]);
     let mut file = File::create(replica.path("config.toml")).unwrap();
     file.write_all(policy("a", 3).as_bytes()).unwrap();
     // Longer than a closed file would have to stand still.
@@ -101,6 +102,19 @@ async fn a_file_that_its_writer_has_left_between_two_policies_is_not_loaded() {
     drop(file);
     replica.wait_for_log("Rules reloaded");
     assert_eq!(limits(&replica).await, [3, 4]);
+}
+
+#[tokio::test]
+async fn a_new_file_is_not_loaded_while_its_writer_has_it_open() {
+    let replica = Replica::with("rules = 'rules'").file("rules/a.toml", policy("a", 1)).start();
+    // The watch has begun once a call is answered.
+    assert_eq!(limits(&replica).await, [1]);
+    let mut file = File::create(replica.path("rules/b.toml")).unwrap();
+    file.write_all(policy("b", 2).as_bytes()).unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(limits(&replica).await, [1]);
+    drop(file);
+    wait_for_limits(&replica, &[1, 2]).await;
 }
 
 #[tokio::test]

@@ -74,6 +74,11 @@ fn no_error_shows_a_secret() {
             assert!(!format!("{outcome:?}").contains(SECRET), "{outcome:?}");
         }
     }
+    let folder = folder_with("rules = '.'");
+    fs::write(folder.path().join("login"), SECRET).unwrap();
+    let outcome = run_in(&folder, "validate", &[]).expect(2, &["login"]);
+    assert!(!format!("{outcome:?}").contains(SECRET), "{outcome:?}");
+
     let (folder, url) = (folder_with("threads = 0"), format!("redis://:{SECRET}@one:port"));
     for words in [format!("serve {url}"), format!("serve --valkey {url}"), format!("serve --valky={url}")] {
         let outcome = run_in(&folder, &words, &[("QUOTALINE_VALKEY__URL", &url)]).expect(2, &[]);
@@ -94,6 +99,7 @@ async fn a_password_of_digits_works_among_kubernetes_variables_and_is_never_logg
         .start();
     let reply = replica.check("api", &[]).await;
     assert!(reply.allowed() && !reply.degraded, "{reply:?}");
+    replica.wait_for_log(&format!("through Valkey at {}", valkey.port()));
     assert!(replica.stop().success());
     assert!(!replica.logs().contains(SECRET) && !replica.logs().contains("31415926"), "{}", replica.logs());
 }

@@ -33,7 +33,7 @@ impl Explain {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         self.costs.check()?;
         let (setup, name) = (self.files.setup(), &self.call.domain);
-        let rules = setup.load(&setup.scan())?.rules;
+        let rules = setup.load(&setup.single_scan())?.rules;
         let domain = rules.domain(name.as_bytes()).with_context(|| match &rules.domain_names()[..] {
             [] => "there are no rules; give --config FILE or --rules PATH".into(),
             known => format!("there is no domain {name:?}; the known ones are {}", known.join(", ")),

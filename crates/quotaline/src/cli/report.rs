@@ -12,7 +12,8 @@ use crate::wording::count;
 /// More than this are mostly one mistake repeated.
 const MOST_SHOWN: usize = 100;
 /// Parts of words, so that a misspelt key counts too.
-const SIGNS_OF_A_SECRET: [&str; 9] = ["pas", "pw", "secret", "auth", "url", "://", "@", "valkey", "redis"];
+const SIGNS_IN_A_KEY: [&str; 7] = ["pas", "pw", "secret", "auth", "url", "valkey", "redis"];
+const SIGNS_ANYWHERE: [&str; 2] = ["passw", "://"];
 
 pub fn show_errors(problems: &Problems) {
     show(&problems.0);
@@ -41,7 +42,9 @@ fn without_secrets(location: &Location) -> Location {
     let line = rest.lines().next().unwrap_or_default();
     let table = before.lines().rfind(|line| is_table_header(line)).unwrap_or_default();
     let is_bare_header = is_table_header(line) && !line.contains('#');
-    if is_bare_header || !(may_hold_secret(line) || may_hold_secret(table)) {
+    // A file with no sign of rules may be a password or a private key that lies in a folder of them.
+    let is_stray = table.is_empty() && !source.text.contains("domain");
+    if is_bare_header || !(is_stray || may_hold_secret(line) || may_hold_secret(table)) {
         return location.clone();
     }
     let key = line.split_once(" =").map(|(key, _)| key.trim()).filter(|key| is_bare_key(key));
@@ -53,7 +56,9 @@ fn without_secrets(location: &Location) -> Location {
 
 fn may_hold_secret(line: &str) -> bool {
     let line = line.to_lowercase();
-    SIGNS_OF_A_SECRET.iter().any(|sign| line.contains(sign))
+    let key = line.split(['=', ':']).next().unwrap_or_default();
+    SIGNS_IN_A_KEY.iter().any(|sign| key.contains(sign))
+        || SIGNS_ANYWHERE.iter().any(|sign| line.contains(sign))
 }
 
 fn is_table_header(line: &str) -> bool {

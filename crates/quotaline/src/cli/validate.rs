@@ -24,7 +24,7 @@ pub struct Validate {
 impl Validate {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         let setup = self.files.setup();
-        let scan = setup.scan();
+        let scan = setup.single_scan();
         ensure!(
             !scan.files.is_empty() || !scan.unreadable.is_empty(),
             "there is no file to validate; give --config FILE, or --rules with a file or a folder of them"

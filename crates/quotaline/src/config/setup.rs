@@ -36,12 +36,21 @@ impl Setup {
         self.scanner()()
     }
 
+    /// Like [`Self::scan`], for a command that reads the files only once.
+    pub fn single_scan(&self) -> Scan {
+        self.scanner_from(Scan::single())()
+    }
+
     /// [`Self::scan`] for repeated use. It parses the main file again only when that has changed.
     pub fn scanner(&self) -> impl FnMut() -> Scan + Send + use<> {
+        self.scanner_from(Scan::default())
+    }
+
+    fn scanner_from(&self, empty: Scan) -> impl FnMut() -> Scan + Send + use<> {
         let setup = self.clone();
         let (mut parsed, mut rule_paths) = (None, Vec::new());
         move || {
-            let mut scan = Scan::default();
+            let mut scan = empty.clone();
             setup.main_file.iter().for_each(|path| scan.add_file(path));
             if parsed.as_ref() != Some(&scan.files) {
                 let main = scan.files.first().and_then(|file| decode(file).ok());

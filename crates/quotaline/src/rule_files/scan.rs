@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 /// The most that all files together may hold: over half a million policies.
@@ -55,11 +56,20 @@ pub struct Scan {
     pub(super) folders: BTreeSet<PathBuf>,
     bytes: u64,
     entries: usize,
+    takes_pipes: bool,
 }
 
 impl Scan {
+    /// A scan that will not be repeated, and so can also be given a pipe, such as `/dev/stdin`.
+    pub fn single() -> Self {
+        Self { takes_pipes: true, ..Self::default() }
+    }
+
     /// Reads a file, or a folder with all below it in order of name.
     pub fn add(&mut self, path: &Path) {
+        if self.takes_pipes && fs::metadata(path).is_ok_and(|it| it.file_type().is_fifo()) {
+            return self.read_file(path).unwrap_or_else(|error| self.fail(path, &error));
+        }
         self.note_folders_above(path);
         self.visit(path);
     }

@@ -109,7 +109,7 @@ struct Notices {
     source: Option<RecommendedWatcher>,
     folders: BTreeSet<PathBuf>,
     files: BTreeSet<PathBuf>,
-    /// Written to and not yet closed.
+    /// Written to and not yet closed. Each scan drops those that it did not read.
     open_files: BTreeSet<PathBuf>,
 }
 
@@ -150,9 +150,8 @@ impl Notices {
         match event.kind {
             // A log beside the rules is written all the time, and is no reason.
             EventKind::Modify(ModifyKind::Data(_)) => {
-                let ours: Vec<_> = event.paths.iter().filter(|path| self.files.contains(*path)).collect();
-                self.open_files.extend(ours.iter().copied().cloned());
-                !ours.is_empty()
+                self.open_files.extend(event.paths.iter().cloned());
+                event.paths.iter().any(|path| self.files.contains(path))
             }
             EventKind::Access(AccessKind::Close(AccessMode::Write)) => {
                 self.open_files.retain(|file| !event.paths.contains(file));

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use quotaline_engine::{Credentials, Engine, SystemClock, Topology, ValkeySettings, ValkeyStore, ValkeyTls};
+use tracing::info;
+use url::{Position, Url};
 
 use crate::config::{Secret, Settings, Valkey, ValkeyMode};
 
@@ -24,6 +26,7 @@ pub async fn start(settings: &Settings) -> anyhow::Result<Engine> {
         probe_timeout: valkey.probe_timeout,
     };
     let engine = Engine::shared(tuning, clock, Arc::new(ValkeyStore::new(store_settings(valkey)?)?));
+    info!(mode = ?valkey.mode, "Sharing limits through Valkey at {}", place(&valkey.url));
     engine.first_contact().await;
     Ok(engine)
 }
@@ -47,6 +50,12 @@ fn store_settings(valkey: &Valkey) -> anyhow::Result<ValkeySettings> {
         tls: ValkeyTls { ca: ca?, identity: cert?.zip(key?), any_host_name: valkey.tls_any_host_name },
         key_prefix: valkey.key_prefix.clone(),
     })
+}
+
+/// The URL without its credentials, which for a socket are in the query.
+fn place(url: &Secret) -> String {
+    Url::parse(url.expose())
+        .map_or_else(|_| "its URL".into(), |url| url[Position::BeforeHost..Position::AfterPath].into())
 }
 
 fn credentials(username: &Option<String>, password: &Option<Secret>) -> Credentials {

@@ -31,7 +31,10 @@ impl Saver {
     /// Restores what was saved and starts saving. `None` if counters will not be saved.
     pub fn start(state_dir: &StateDir, engine: &Engine) -> anyhow::Result<Option<Self>> {
         match state_dir {
-            StateDir::Off => Ok(None),
+            StateDir::Off => {
+                info!("Counting in this process; nothing is saved");
+                Ok(None)
+            }
             StateDir::Given(path) => Self::start_in(path, engine).map(Some),
             StateDir::Usual => {
                 let path = Directory::usual_path().context("there is no usual state directory");
