@@ -117,3 +117,36 @@ impl Index {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::view::{Given, Value, View};
+    use crate::{Attribute, Call, DomainKind, Source, load};
+
+    /// Counts the work instead of timing it.
+    #[test]
+    fn a_call_meets_a_few_of_ten_thousand_policies() {
+        let conditions = |n: usize| match n % 6 {
+            0 => format!("tenant = 't{n}'"),
+            1 => format!("url = '/api/*/s{n}/**'"),
+            2 => format!("url = {{ regex = '(?i)^/api/v[0-9]+/(r{n}|q{n})/.+' }}"),
+            3 => format!("url = {{ prefix = '/api/v1/p{n}/' }}"),
+            4 => format!("ip = {{ cidr = '10.{}.{}.0/24' }}", n / 256, n % 256),
+            _ => format!("tenant = 'grid{}', url = '/api/**/g{}/*'", n / 300, n % 300),
+        };
+        let table =
+            |n| format!("[[policy]]\ndomain='d'\nname='{n:04}'\nlimits=[]\nmatch={{{}}}\n", conditions(n));
+        let rules = load(None, &[Source::new("many.toml", (0..10_000).map(table).collect::<String>())])
+            .unwrap()
+            .rules;
+        let DomainKind::Native(domain) = rules.domain(b"d").unwrap().kind() else { panic!("not native") };
+
+        let pairs =
+            [("tenant", "t6"), ("tenant", "grid3"), ("ip", "10.0.4.9"), ("url", "/api/v1/p9/s7/Q8/g11/x")];
+        let attributes = pairs.map(|(key, value)| Attribute::new(key, value));
+        let mut given = Given::default();
+        given.read(&Call::new(&attributes), &domain.names);
+        let values: &[Value] = &given.values;
+        assert_eq!(domain.roots.candidates(&View::new(values))[..], [4, 6, 7, 8, 9, 911]);
+    }
+}

@@ -1,0 +1,10 @@
+//! The native policy language, through the crate's public API.
+
+mod envoy;
+mod explain;
+mod limits;
+mod matching;
+mod overrides;
+mod problems;
+mod properties;
+mod support;
