@@ -11,6 +11,7 @@ mod load;
 mod native;
 mod plan;
 mod problem;
+mod quote;
 mod rate;
 mod rules;
 mod source;

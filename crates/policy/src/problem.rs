@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use miette::{
-    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report, SourceSpan,
-};
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::Location;
+use crate::quote::Quote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -52,8 +51,7 @@ impl Problem {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    /// The message over the line at fault, for a terminal. Only that line is quoted, as its
-    /// neighbours may hold secrets.
+    /// The message over the line at fault, for a terminal. A line that may hold a secret is not quoted.
     pub fn render(&self, colour: bool) -> String {
         let severity = match self.severity {
             Severity::Error => miette::Severity::Error,
@@ -61,18 +59,18 @@ impl Problem {
         };
         let mut diagnostic = MietteDiagnostic::new(&self.message).with_severity(severity);
         diagnostic.help.clone_from(&self.hint);
-        let report = match &self.location {
-            Some(location) => {
-                let (source, span) = (location.source(), location.span());
-                let first_line = source.text[span.clone()].lines().next().unwrap_or_default();
-                let span = SourceSpan::from((span.start, first_line.len()));
-                Report::new(diagnostic.with_label(LabeledSpan::new_with_span(self.key.clone(), span)))
-                    .with_source_code(NamedSource::new(&source.name, source.text.clone()))
+        let report = match self.location.as_ref().and_then(Quote::of) {
+            Some(quote) => {
+                let label = LabeledSpan::new_with_span(self.key.clone(), quote.marked.clone());
+                Report::new(diagnostic.with_label(label)).with_source_code(quote)
             }
-            None => Report::new(diagnostic),
+            None => {
+                diagnostic.message = Self { hint: None, ..self.clone() }.to_string();
+                Report::new(diagnostic)
+            }
         };
         let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
-        let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false);
         let mut text = String::new();
         handler.render_report(&mut text, report.as_ref()).map_or_else(|_| self.to_string(), |()| text)
     }

@@ -88,6 +88,14 @@ fn a_rendered_problem_quotes_its_own_line_alone() {
     );
 }
 
+#[test]
+fn a_line_that_may_hold_a_secret_is_not_quoted() {
+    for line in ["url = 'redis://:hunter2@h", "password = hunter2", "api_token = hunter2"] {
+        let text = load(Some(&Source::new("main.toml", line)), &[]).unwrap_err().render(false);
+        assert!(text.contains("main.toml:1") && !text.contains("hunter2"), "{text}");
+    }
+}
+
 /// The warnings for `a` and `b`, which override `base`.
 fn warnings(a: &str, b: &str) -> String {
     let over = |lines| format!("overrides = 'base'; limits = ['2/s']; {lines}");
