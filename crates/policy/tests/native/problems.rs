@@ -132,3 +132,22 @@ fn policies_that_never_apply_and_ties_draw_warnings() {
         );
     }
 }
+
+#[test]
+fn ten_thousand_rivals_draw_one_warning_for_one_mistake() {
+    let rival = |n: usize| {
+        let pattern = match n % 3 {
+            0 => format!("'/t{n}/'"),
+            1 => format!("'/t{n}/*'"),
+            _ => format!("{{ regex = '^/t{n}/[0-9]+$' }}"),
+        };
+        toml(&[(&format!("t{n}"), &format!("overrides = 'base'; limits = ['2/s']; match.path = {pattern}"))])
+    };
+    let twin = ("t6000-twin", "overrides = 'base'; limits = ['3/s']; match.path = '/t6000/'");
+    let text = toml(&[("base", "limits = ['1/s']"), twin]) + &(0..10_000).map(rival).collect::<String>();
+    let messages: Vec<_> = try_load(&text).unwrap().warnings.into_iter().map(|it| it.message).collect();
+    assert_eq!(
+        messages,
+        ["`t6000-twin` can never apply: its rival `t6000` matches all of its calls, and wins"]
+    );
+}
