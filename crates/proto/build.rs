@@ -7,7 +7,8 @@ use std::{env, fs};
 use prost_types::field_descriptor_proto::Type;
 use prost_types::{DescriptorProto, FileDescriptorSet};
 
-const SERVICES: [&str; 2] = ["quotaline/v1/rate_limiter.proto", "envoy/service/ratelimit/v3/rls.proto"];
+const SERVICES: [&str; 3] =
+    ["quotaline/v1/rate_limiter.proto", "quotaline/v1/admin.proto", "envoy/service/ratelimit/v3/rls.proto"];
 /// Quotaline is a client of these, so reflection does not list them.
 const XDS: [&str; 2] =
     ["envoy/service/discovery/v3/ads.proto", "ratelimit/config/ratelimit/v3/rls_conf.proto"];
