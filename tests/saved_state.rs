@@ -56,7 +56,8 @@ async fn counters_survive_a_crash_once_they_have_been_saved() {
     assert_eq!(used(&replica).await, [7, 7, 7]);
 }
 
-/// Never write this file anew: a release that changes the format adds a fixture of its own.
+/// The fixture is what a server with `RULES` saves after `check api user=ann --cost 7`. That of a released
+/// format is never written anew: a later format adds one of its own.
 #[tokio::test]
 async fn a_file_of_format_version_1_still_opens() {
     let fixture = fs::read(shipped("tests/fixtures/counters-v1")).unwrap();
