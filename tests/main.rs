@@ -7,3 +7,8 @@ mod recipes;
 mod reload;
 mod saved_state;
 mod settings;
+mod bad_requests;
+mod methods;
+mod operations;
+mod sharing;
+mod through_envoy;

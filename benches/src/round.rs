@@ -19,7 +19,7 @@ use crate::work::{Disturbance, Door, Length, Work};
 const WARM_UP: Length = Length::Time(Duration::from_millis(500));
 
 /// Envoy's protocol does not mark degraded answers, so we ask the server.
-const DEGRADED_METRIC: &str = "quotaline_degraded_total";
+const DEGRADED_METRIC: &str = "quotaline_degraded_calls_total";
 
 pub enum Server {
     Baseline,
