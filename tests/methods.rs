@@ -84,8 +84,8 @@ async fn a_denial_carries_ready_made_headers() {
             ("x-ratelimit-limit", "3".into()),
             ("x-ratelimit-remaining", "0".into()),
             ("x-ratelimit-reset", wait.clone()),
-            ("ratelimit", format!("\"per-user:1h\";r=0;t={wait}")),
-            ("ratelimit-policy", "\"per-user:1h\";q=3;w=3600".into()),
+            ("ratelimit", format!("\"per-user\";r=0;t={wait}")),
+            ("ratelimit-policy", "\"per-user\";q=3;w=3600".into()),
         ]);
         let headers: BTreeMap<_, _> =
             denial.headers.iter().map(|(name, value)| (&**name, value.clone())).collect();
