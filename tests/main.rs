@@ -2,13 +2,13 @@
 
 pub mod common;
 
+mod bad_requests;
 mod commands;
+mod methods;
+mod operations;
 mod recipes;
 mod reload;
 mod saved_state;
 mod settings;
-mod bad_requests;
-mod methods;
-mod operations;
 mod sharing;
 mod through_envoy;

@@ -48,10 +48,14 @@ const fn per(attribute: &'static str, limit: u64) -> Rule {
     }
 }
 
-/// Lasts a day, so that no counter expires while a million are made.
-const fn lasting(algorithm: &'static str) -> Rule {
-    Rule { period: Duration::from_secs(86_400), algorithm: Some(algorithm), ..per("user", 100) }
+const fn lasting(algorithm: &'static str, period: Duration) -> Rule {
+    Rule { period, algorithm: Some(algorithm), ..per("user", 100) }
 }
+
+/// So that no counter expires while a million are made.
+const DAY: Duration = Duration::from_secs(86_400);
+/// The same, but too short to be saved to disk.
+const HALF_AN_HOUR: Duration = Duration::from_secs(1_800);
 
 const fn seconds(seconds: u64) -> Length {
     Length::Time(Duration::from_secs(seconds))
@@ -148,19 +152,19 @@ pub const SCENARIOS: &[Scenario] = &[
         "size",
         "Bytes in the process for each of a million counters",
         "160 B",
-        Work { rules: &[Rule { algorithm: Some("sliding-window"), ..per("user", 100) }], ..NEW_IN_MEMORY },
+        Work { rules: &[lasting("sliding-window", HALF_AN_HOUR)], ..NEW_IN_MEMORY },
     ),
     size(
         "size-fixed",
         "Bytes in Valkey for each of a million fixed windows",
         "80 B",
-        Work { rules: &[lasting("fixed-window")], ..NEW },
+        Work { rules: &[lasting("fixed-window", DAY)], ..NEW },
     ),
     size(
         "size-sliding",
         "Bytes in Valkey for each of a million sliding windows",
         "100 B",
-        Work { rules: &[lasting("sliding-window")], ..NEW },
+        Work { rules: &[lasting("sliding-window", DAY)], ..NEW },
     ),
     speed("policies", "10,000 policies against 10", "0.9x", MANY_POLICIES)
         .against(Against::Quotaline(Work { tenants: Some(10), ..MEMORY })),
