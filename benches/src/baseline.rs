@@ -27,6 +27,14 @@ impl RateLimiterService for AllowAll {
         Ok(Response::new(v1::CheckLimitResponse { allowed: Some(true), ..Default::default() }))
     }
 
+    async fn settle(&self, _: Request<v1::SettleRequest>) -> Reply<v1::SettleResponse> {
+        Err(Status::unimplemented("only decisions are measured"))
+    }
+
+    async fn report(&self, _: Request<v1::ReportRequest>) -> Reply<v1::ReportResponse> {
+        Err(Status::unimplemented("only decisions are measured"))
+    }
+
     async fn batch_check_limit(
         &self,
         _: Request<v1::BatchCheckLimitRequest>,

@@ -49,7 +49,7 @@ mod tests {
             attributes: [("user".into(), "ann".into())].into(),
             cost: Some(0),
             costs: [("tokens".into(), 7)].into(),
-            descriptors: Vec::new(),
+            ..Default::default()
         };
         let view = wire::v1::CheckLimitRequest::decode(&*request.encode_to_vec()).unwrap();
         assert_eq!((&*view.attributes[0].key, &*view.attributes[0].value), (&b"user"[..], &b"ann"[..]));

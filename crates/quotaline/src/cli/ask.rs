@@ -59,6 +59,7 @@ impl Check {
             descriptors,
             cost: self.costs.plain(),
             costs: self.costs.named().map(|(name, amount)| (name.into(), amount)).collect(),
+            ..Default::default()
         };
         let reply = self.connection.call(async |mut client| {
             let send = async |map, list: Vec<_>| match self.costs.named().next() {
@@ -75,8 +76,12 @@ impl Check {
 impl Status {
     pub fn run(&self) -> anyhow::Result<ExitCode> {
         let domain = &self.call.domain;
-        let request =
-            |attributes, descriptors| GetQuotaRequest { domain: domain.clone(), attributes, descriptors };
+        let request = |attributes, descriptors| GetQuotaRequest {
+            domain: domain.clone(),
+            attributes,
+            descriptors,
+            ..Default::default()
+        };
         let reply = self.connection.call(async |mut client| {
             in_either_form(&self.call, async |map, list| client.get_quota(request(map, list)).await).await
         })?;

@@ -80,12 +80,17 @@ fn batch_error(status: &Status) -> batch::Error {
 
 pub async fn get_quota(
     snapshot: &Snapshot,
-    GetQuotaRequest { domain, attributes, descriptors }: GetQuotaRequest,
+    GetQuotaRequest { domain, attributes, descriptors, priority }: GetQuotaRequest,
     timing: Timing,
 ) -> Result<GetQuotaResponse, Status> {
     let attributes = attributes.into_iter().map(|it| AttributesEntry { key: it.key, value: it.value });
-    let request =
-        CheckLimitRequest { domain, attributes: attributes.collect(), descriptors, ..Default::default() };
+    let request = CheckLimitRequest {
+        domain,
+        attributes: attributes.collect(),
+        descriptors,
+        priority,
+        ..Default::default()
+    };
     let reply = begin(snapshot, Door::Quota, &request, timing)?.reply(|outcome| GetQuotaResponse {
         limits: outcome.limits().map(limit_status).collect(),
         missing_attributes: missing_attributes(outcome),
@@ -101,7 +106,7 @@ fn begin<'r>(
     request: &CheckLimitRequest,
     timing: Timing,
 ) -> Result<Begun<'r>, Status> {
-    let CheckLimitRequest { domain, attributes, cost, costs, descriptors } = request;
+    let CheckLimitRequest { domain, attributes, cost, costs, descriptors, .. } = request;
     if domain.is_empty() {
         return Err(invalid(snapshot, door, "domain: it must be set"));
     }
@@ -159,6 +164,7 @@ fn check_response(outcome: &Outcome) -> CheckLimitResponse {
         missing_attributes: missing_attributes(outcome),
         degraded: verdict.basis == Basis::Degraded,
         gated: verdict.basis == Basis::Gated,
+        ..Default::default()
     }
 }
 
@@ -177,5 +183,7 @@ fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus 
         exceeded: standing.exceeded,
         shadow: label.shadow,
         burst: matches!(limit.algorithm(), Algorithm::TokenBucket { .. }).then_some(limit.capacity().get()),
+        in_flight: limit.is_in_flight(),
+        ..Default::default()
     }
 }
