@@ -4,6 +4,7 @@ pub mod common;
 
 mod bad_requests;
 mod commands;
+mod envoy_ratelimit;
 mod methods;
 mod operations;
 mod recipes;

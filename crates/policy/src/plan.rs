@@ -1,6 +1,7 @@
 //! What the rules ask of one call.
 
 use bytes::Bytes;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use quotaline_core::{Charge, MAX_CHARGES};
 use smallvec::SmallVec;
 
@@ -20,6 +21,15 @@ pub struct Label {
     /// Whether the call's plain `cost` is what it charges, and not a named one.
     pub by_cost: bool,
     pub shadow: bool,
+}
+
+impl Label {
+    /// A policy's name, as the start of a `header_name`.
+    pub(crate) fn escape(policy: &str) -> String {
+        /// What a quoted header name cannot hold, and the marks that keep names apart.
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b':');
+        utf8_percent_encode(policy, ESCAPED).to_string()
+    }
 }
 
 /// Some of a call's descriptors, by position.

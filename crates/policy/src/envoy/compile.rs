@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use quotaline_core::{Limit, Namespace, OnStoreFailure};
 
 use super::report::Report;
@@ -47,7 +47,7 @@ pub(crate) fn compile<'c>(
             report: &mut report,
             fallback: OnStoreFailure::default(),
             policies: HashMap::default(),
-            header_names: HashSet::default(),
+            header_names: HashMap::default(),
         };
         (name, compiler.domain(&parts))
     };
@@ -61,7 +61,7 @@ struct Compiler<'a, 'p> {
     /// That of the config in hand.
     fallback: OnStoreFailure,
     policies: HashMap<Bytes, usize>,
-    header_names: HashSet<Bytes>,
+    header_names: HashMap<String, usize>,
 }
 
 /// What a node takes from those above it.
@@ -156,8 +156,11 @@ impl Compiler<'_, '_> {
         let unnamed = here.path.get(self.domain.len() + 1..).unwrap_or(here.path);
         let policy = if config.name.is_empty() { unnamed } else { &config.name };
         let labelled = |limit: Limit| {
-            let label =
-                self.label(policy, format!("{policy}:{}", describe_period(&limit)), descriptor.shadow_mode);
+            let label = self.label(
+                policy,
+                format!("{}:{}", Label::escape(policy), describe_period(&limit)),
+                descriptor.shadow_mode,
+            );
             (limit, label)
         };
         Rule {
@@ -181,12 +184,8 @@ impl Compiler<'_, '_> {
     fn label(&mut self, policy: &str, header_name: String, shadow: bool) -> Label {
         let (policy, next) = (Bytes::from(policy.to_owned()), self.policies.len());
         let policy_index = *self.policies.entry(policy.clone()).or_insert(next);
-        let needs_escape = |letter: char| !letter.is_ascii_graphic() || "\"\\#".contains(letter);
-        let plain = header_name.replace(needs_escape, "_");
-        let is_taken = self.header_names.contains(plain.as_bytes());
-        let header_name =
-            Bytes::from(if is_taken { format!("{plain}#{}", self.header_names.len()) } else { plain });
-        self.header_names.insert(header_name.clone());
+        let uses = self.header_names.entry(header_name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
+        let header_name = if *uses == 1 { header_name } else { format!("{header_name}:{uses}") }.into();
         Label { policy, header_name, policy_index, by_cost: true, shadow }
     }
 

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use quotaline_core::{Limit, MAX_CHARGES, Namespace, Scope};
 
 use super::condition::Condition;
@@ -22,8 +21,6 @@ use crate::{
 
 /// The most policies in a chain of overrides.
 const MAX_CHAIN: usize = 32;
-/// What a quoted header name cannot hold, and the marks that keep names apart.
-const ESCAPED_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%').add(b':');
 
 struct Compiler<'a> {
     domain: &'a str,
@@ -175,7 +172,7 @@ impl<'a> Compiler<'a> {
         let counting = self.counting(id);
         let label = Label {
             policy: definition.name.clone().into(),
-            header_name: utf8_percent_encode(&definition.name, ESCAPED_IN_HEADERS).to_string().into(),
+            header_name: Label::escape(&definition.name).into(),
             policy_index: id,
             by_cost: counting.cost_key.is_none(),
             shadow,

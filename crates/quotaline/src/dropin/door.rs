@@ -74,7 +74,7 @@ impl Door {
         let answer = envoy::answer(&snapshot, request, timing, |outcome, response| {
             self.count(request, outcome);
             if self.replies.spares_other_descriptors && !outcome.verdict.allowed {
-                self.give_back_what_fitted(outcome);
+                self.give_back_what_fitted(outcome, response);
             }
             passed = Some(self.replies.metadata.then(|| metadata::of_passing_rules(outcome, response)));
         });
@@ -132,16 +132,22 @@ impl Door {
         }
     }
 
-    /// Nobody waits for the refund: the engine carries it out either way.
+    /// Nobody waits for the refunds: the engine carries them out either way.
     #[cold]
-    fn give_back_what_fitted(&self, outcome: &Outcome) {
-        let fitted =
-            |&index: &usize| envoy::shown_limit(outcome, index).is_some_and(|it| !it.standing.exceeded);
-        let charges =
-            (0..outcome.plan.rules.len()).filter(fitted).flat_map(|index| charges_of(outcome, index));
-        let recorded = charges.filter(|charge| charge.effect == Effect::Incurred && !charge.amount.is_zero());
-        let refunds: Vec<_> =
-            recorded.map(|charge| Charge { effect: Effect::Refund, ..charge.clone() }).collect();
+    fn give_back_what_fitted(&self, outcome: &Outcome, response: &mut RateLimitResponse) {
+        let mut refunds = Vec::new();
+        for (index, status) in response.statuses.iter_mut().enumerate() {
+            if envoy::shown_limit(outcome, index).is_none_or(|it| it.standing.exceeded) {
+                continue;
+            }
+            let recorded = || {
+                charges_of(outcome, index).filter(|it| it.effect == Effect::Incurred && !it.amount.is_zero())
+            };
+            let cost = recorded().next().map_or(0, |charge| charge.amount.get());
+            status.limit_remaining =
+                (u64::from(status.limit_remaining) + cost).try_into().unwrap_or(u32::MAX);
+            refunds.extend(recorded().map(|charge| Charge { effect: Effect::Refund, ..charge.clone() }));
+        }
         if !refunds.is_empty() {
             drop(self.engine.decide(&refunds, CallOptions::default()));
         }

@@ -18,7 +18,7 @@ const BATCHED: &str = "Quotaline batches its calls to the store over one connect
 const STORE_DOWN: &str = "Quotaline starts, answers and stays healthy while the store is down";
 
 /// Variables that change nothing here, by the start of their name, and why.
-const IGNORED: [(&str, &str); 12] = [
+const IGNORED: [(&str, &str); 13] = [
     ("REDIS_PERSECOND", "all limits are counted in the store at REDIS_URL"),
     ("REDIS_POOL_", BATCHED),
     ("REDIS_PIPELINE_", BATCHED),
@@ -34,6 +34,7 @@ const IGNORED: [(&str, &str); 12] = [
         "as in envoyproxy/ratelimit, only GRPC_CLIENT_TLS_CACERT has clients checked",
     ),
     ("XDS_CLIENT_BACKOFF_RANDOM_FACTOR", "the pause doubles each time"),
+    ("XDS_CLIENT_BACKOFF_JITTER", "the pause always has jitter"),
 ];
 
 pub struct Environment {

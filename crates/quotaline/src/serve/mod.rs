@@ -97,7 +97,7 @@ async fn serve(
         watcher.get_or_init(|| started);
     }
     if !has_rules {
-        warn!("There are no rules yet, so nothing is limited. They come from --config FILE or --rules PATH");
+        warn!("There are no rules yet, so nothing is limited. They come from --config, --rules or xDS");
     }
 
     server.run(stop.cancelled()).await;
