@@ -1,0 +1,86 @@
+//! A seeded simulation: real engines as 1 to 50 replicas, over a simulated store, network and clock.
+//!
+//! A seed decides the [`plan`], [`run`] plays it, and the [`oracle`] holds the history to the promises.
+//! `QUOTALINE_SEEDS=17` replays one seed, and `QUOTALINE_SEEDS=0..100000` runs a range:
+//!
+//! ```sh
+//! QUOTALINE_SEEDS=0..100000 cargo test --release -p quotaline-engine --test simulation every_history -- --nocapture
+//! ```
+
+mod faults;
+mod history;
+mod load;
+mod network;
+mod oracle;
+mod plan;
+mod planted;
+mod run;
+mod stories;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::thread;
+
+use quotaline_engine::MemoryStore;
+
+use crate::oracle::judge;
+use crate::plan::Plan;
+use crate::run::run;
+
+const SEEDS: Range<u64> = 0..300;
+const SEEDS_VARIABLE: &str = "QUOTALINE_SEEDS";
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(text) = std::env::var(SEEDS_VARIABLE) else { return SEEDS };
+    let number = |text: &str| -> u64 {
+        text.parse().unwrap_or_else(|_| panic!("{SEEDS_VARIABLE} must be a seed or a range, such as 0..1000"))
+    };
+    match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// Prints what it finds as it goes, so that a long run can be cut short.
+fn keeps_the_promises(seed: u64) -> bool {
+    let (plan, requests) = Plan::new(seed);
+    let Ok(breaches) = catch_unwind(|| judge(&plan, &run(&plan, &requests, MemoryStore::run_now))) else {
+        println!("{SEEDS_VARIABLE}={seed} panicked");
+        return false;
+    };
+    for (breach, what) in &breaches {
+        println!("{SEEDS_VARIABLE}={seed} {breach:?}: {what}");
+    }
+    if !breaches.is_empty() {
+        println!("    {plan:?}");
+    }
+    breaches.is_empty()
+}
+
+#[test]
+fn every_history_keeps_the_promises() {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let failures = |first| {
+        chosen_seeds()
+            .skip(first)
+            .step_by(threads)
+            .filter(|&seed| !keeps_the_promises(seed))
+            .collect::<Vec<_>>()
+    };
+    let failed: Vec<u64> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || failures(first))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("the seeds are readable")).collect()
+    });
+    assert!(failed.is_empty(), "replay one of these with {SEEDS_VARIABLE}: {failed:?}");
+}
+
+#[test]
+fn a_seed_gives_the_same_history_every_time() {
+    for seed in 0..10 {
+        let history = || {
+            let (plan, requests) = Plan::new(seed);
+            run(&plan, &requests, MemoryStore::run_now)
+        };
+        assert!(history() == history(), "seed {seed}");
+    }
+}
