@@ -13,6 +13,7 @@ use crate::Op;
 use crate::batch::Rulings;
 use crate::engine::Shared;
 use crate::lane::{Lane, Place, Reply, Unanswered};
+use crate::slot::Slot;
 
 pub(crate) type Indices = SmallVec<[usize; 4]>;
 
@@ -44,8 +45,28 @@ pub(crate) struct Part {
     /// `None` while the charge is open.
     pub standing: Option<Standing>,
     pub taken: Taken,
+    /// Its slot's count of syncs when memory settled it.
+    pub syncs: u16,
     /// Set once the store has failed to answer for it.
     pub unanswered: Option<Unanswered>,
+}
+
+impl Part {
+    /// Whether the fallback counted it in a copy that the store's counter has since replaced. Giving it
+    /// back would then take away another call's usage.
+    fn is_overwritten(&self, shared: &Shared, charge: &Charge) -> bool {
+        let is_newer = |slot: &Slot| slot.syncs != self.syncs;
+        matches!(self.taken, Taken::Fallback(Some(_)))
+            && shared.table.lock(&charge.key).slots.get(&charge.key).is_some_and(is_newer)
+    }
+
+    /// Notes that the fallback admitted it and the store has not counted it. The copy must show it too.
+    pub fn owe(&self, shared: &Shared, charge: &Charge, write_back: bool) {
+        if self.is_overwritten(shared, charge) {
+            adjust(shared, charge, self.taken, Adjustment::More(charge.amount));
+        }
+        shared.owe_charge(charge, write_back);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,10 +162,11 @@ impl Call {
         let close = |(part, charge): (&Part, &Charge)| {
             let standing = part.standing.unwrap_or_default();
             if !self.ruling.applies(charge) {
-                return standing.without(give_back(shared, charge, part.taken), &charge.limit);
+                let taken = if part.is_overwritten(shared, charge) { Taken::Nothing } else { part.taken };
+                return standing.without(give_back(shared, charge, taken), &charge.limit);
             }
             if matches!(part.taken, Taken::Fallback(_)) && part.unanswered != Some(Unanswered::InDoubt) {
-                shared.owe_charge(charge, self.purpose != Purpose::Gated);
+                part.owe(shared, charge, self.purpose != Purpose::Gated);
             }
             standing
         };

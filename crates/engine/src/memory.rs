@@ -161,6 +161,7 @@ impl Call {
         if matches!(taken, Taken::Lease(_)) {
             self.tend_leases(shared, slot.as_deref_mut(), charge, look);
         }
+        self.parts[look.index].syncs = slot.as_ref().map_or(0, |slot| slot.syncs);
         let mut standing = match &slot {
             Some(slot) => {
                 slot.counter.standing(limit, look.unmet, now.counter).without(slot.unspent(), limit)

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Call, Claim, Taken, give_back};
+use crate::call::{Call, Claim, Part, Taken, give_back};
 use crate::engine::Shared;
 use crate::lane::{Reply, Unanswered};
 
@@ -113,7 +113,10 @@ impl Call {
             let owed = |index: usize| {
                 self.ruling.applies(&charges[index]) && matches!(self.parts[index].taken, Taken::Fallback(_))
             };
-            let account = indices.iter().map(|&index| (charges[index].clone(), owed(index))).collect();
+            let account = indices
+                .iter()
+                .map(|&index| (charges[index].clone(), owed(index).then_some(self.parts[index])))
+                .collect();
             tokio::spawn(settle_late(shared.clone(), account, reply));
         }
         verdict
@@ -132,8 +135,12 @@ pub(crate) fn answer_by(longest: Duration, deadline: Option<Instant>) -> Instant
 }
 
 /// Makes the store's count agree with the answer that the fallback gave while the claim was in flight.
-/// `account` has each charge of the claim, and whether that answer used it.
-async fn settle_late(shared: Arc<Shared>, account: Vec<(Charge, bool)>, reply: oneshot::Receiver<Reply>) {
+/// `account` has each charge of the claim, with its part if that answer used it.
+async fn settle_late(
+    shared: Arc<Shared>,
+    account: Vec<(Charge, Option<Part>)>,
+    reply: oneshot::Receiver<Reply>,
+) {
     let rulings = match reply.await {
         Ok(Ok(rulings)) => rulings,
         Ok(Err(Unanswered::NotRun)) => SmallVec::new(),
@@ -141,9 +148,9 @@ async fn settle_late(shared: Arc<Shared>, account: Vec<(Charge, bool)>, reply: o
     };
     for (position, (charge, owed)) in account.iter().enumerate() {
         match (rulings.get(position).and_then(|ruled| ruled.receipt), owed) {
-            (Some(receipt), false) => _ = give_back(&shared, charge, Taken::Store(receipt)),
-            (None, true) => shared.owe_charge(charge, true),
-            (Some(_), true) | (None, false) => {}
+            (Some(receipt), None) => _ = give_back(&shared, charge, Taken::Store(receipt)),
+            (None, Some(part)) => part.owe(&shared, charge, true),
+            (Some(_), Some(_)) | (None, None) => {}
         }
     }
 }

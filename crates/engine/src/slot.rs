@@ -21,6 +21,8 @@ pub(crate) struct Slot {
     pub idle_at: Time,
     /// When the store last showed it.
     pub synced_at: Time,
+    /// How often it has, wrapping.
+    pub syncs: u16,
     /// The share of the limit in use when it last changed.
     pub spent: f32,
     /// Whether it is worth saving across a restart.
@@ -41,6 +43,7 @@ impl Slot {
             counter,
             idle_at: Time::EPOCH,
             synced_at: Time::EPOCH,
+            syncs: 0,
             spent: 0.0,
             durable: false,
             extras: None,
@@ -66,6 +69,7 @@ impl Slot {
             self.counter.adjust(limit, item, Adjustment::More(item.amount), now.counter);
         }
         self.synced_at = now.local;
+        self.syncs = self.syncs.wrapping_add(1);
         self.idle_at = now.local + COPY_LINGERS;
         self.changed(limit, now);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quotaline_core::{CounterKey, Verdict};
+use quotaline_core::{CounterKey, Partition, Verdict};
 
 use crate::load::Request;
 use crate::plan::Millis;
@@ -27,8 +27,8 @@ pub struct ReplicaLog {
     pub seat: usize,
     /// It crashed, or stopped amid faults, so what it held and owed may be gone.
     pub vanished: bool,
-    /// By shard: when a reply first told it the store's time.
-    pub first_contact: BTreeMap<usize, Millis>,
+    /// By partition: when a reply first told it the store's time.
+    pub first_contact: BTreeMap<Partition, Millis>,
     /// The longest that a reply took on its way back, which is how far behind its idea of that time can be.
     pub clock_lag: Millis,
     /// When it got each reply, if it was still waiting for it.

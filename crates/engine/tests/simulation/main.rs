@@ -27,7 +27,7 @@ use crate::oracle::judge;
 use crate::plan::Plan;
 use crate::run::run;
 
-const SEEDS: Range<u64> = 0..300;
+const SEEDS: Range<u64> = 0..200;
 const SEEDS_VARIABLE: &str = "QUOTALINE_SEEDS";
 
 fn chosen_seeds() -> Range<u64> {

@@ -132,16 +132,17 @@ impl Link {
         }
     }
 
-    fn note_reply(&self, batch: &Batch, shard: usize, back: Millis) {
+    fn note_reply(&self, batch: &Batch, partition: Partition, back: Millis) {
         let now = self.world.now();
         batch.counters().for_each(|(key, _)| self.note(*key, |traffic| traffic.replies.push(now)));
         let log = &mut self.world.history.lock().replicas[self.replica];
-        log.first_contact.entry(shard).or_insert(now);
+        log.first_contact.entry(partition).or_insert(now);
         log.clock_lag = log.clock_lag.max(back);
         log.replies.push(now);
     }
 
-    async fn carry(&self, shard: usize, batch: &Batch) -> Result<Snapshot, StoreError> {
+    async fn carry(&self, partition: Partition, batch: &Batch) -> Result<Snapshot, StoreError> {
+        let shard = shard_of(&self.world.plan, partition);
         let trip = self.draw_trip(shard);
         let lost = matches!(trip.mishap, Some(Mishap::LostRequest | Mishap::LostReply));
         let settings = Settings::default();
@@ -166,7 +167,7 @@ impl Link {
         }
         pause(trip.back).await;
         if reply.is_ok() && !late {
-            self.note_reply(batch, shard, trip.back);
+            self.note_reply(batch, partition, trip.back);
         }
         reply
     }
@@ -200,7 +201,7 @@ impl Store for Link {
     ) -> BoxFuture<'a, Result<Snapshot, StoreError>> {
         let strays = self.is_partitioned() && batch.counters().any(|(key, _)| key.partition() != partition);
         assert!(!strays, "a batch must keep to its partition");
-        Box::pin(self.carry(shard_of(&self.world.plan, partition), batch))
+        Box::pin(self.carry(partition, batch))
     }
 
     fn is_partitioned(&self) -> bool {

@@ -6,6 +6,7 @@ use quotaline_engine::MemoryStore;
 use crate::faults::{Faults, Mishap, Outage};
 use crate::history::History;
 use crate::load::Request;
+use crate::network::shard_of;
 use crate::plan::{HOUR, Kind, Millis, Plan, Rule, Shape, time};
 use crate::run::run;
 
@@ -87,6 +88,44 @@ fn a_denied_call_gives_back_the_last_of_a_lease() {
     let history = run(&plan, &calls, MemoryStore::run_now);
     assert!(!history.answers[6].verdict.allowed);
     assert_eq!(used_at_end(&plan, &history, 0), 5);
+}
+
+#[test]
+fn what_the_fallback_counted_is_not_taken_out_of_a_newer_copy() {
+    let rules = vec![rule(Shape::Sliding, 5, HOUR), rule(Shape::Sliding, 10, HOUR)];
+    let shards = |plan: &Plan| [0, 1].map(|rule| shard_of(plan, plan.charge(rule, 0, 0).key.partition()));
+    let plans = (0..).map(|seed| Plan { seed, shard_clocks: vec![NOON; 2], ..plan(rules.clone()) });
+    for mut plan in plans.filter(|plan| shards(plan) == [0, 1]).take(5) {
+        let outage =
+            |during, shard, mishap| Outage { during, seats: 1, shard: Some(shard), mishap, chance: 1.0 };
+        plan.faults.outages = vec![
+            outage(200..201, 0, Mishap::Refused),
+            outage(200..201, 1, Mishap::Slow(200)),
+            outage(800..1000, 0, Mishap::Refused),
+        ];
+        let calls = [
+            call(10, 1, 0b10, 10),
+            call(20, 0, 0b01, 2),
+            // The fallback admits this one's first charge. Before the second is denied, the next call
+            // fills the first limit in the store.
+            call(200, 0, 0b11, 2),
+            call(202, 0, 0b01, 3),
+            call(900, 0, 0b01, 2),
+        ];
+        let history = run(&plan, &calls, MemoryStore::run_now);
+        assert!(!history.answers[4].verdict.allowed, "{plan:?}");
+    }
+}
+
+#[test]
+fn what_the_fallback_admitted_stays_in_the_copy_when_the_store_then_denies_it() {
+    for seed in 0..10 {
+        let plan = Plan { seed, latency: 5, ..plan(vec![rule(Shape::Sliding, 10, HOUR)]) };
+        let hurried = |at, cost| Request { deadline: Some(1), ..call(at, 0, 1, cost) };
+        let history =
+            run(&plan, &[call(50, 1, 1, 4), hurried(100, 7), hurried(112, 6)], MemoryStore::run_now);
+        assert!(!history.answers[2].verdict.allowed || !history.answers[1].verdict.allowed, "seed {seed}");
+    }
 }
 
 #[test]

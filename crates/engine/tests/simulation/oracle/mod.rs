@@ -9,7 +9,7 @@ mod under;
 
 use std::collections::BTreeMap;
 
-use quotaline_core::{Basis, CounterKey, Scope, Standing};
+use quotaline_core::{Basis, CounterKey, Partition, Scope, Standing};
 
 use crate::history::{Answer, History, ReplicaId, Traffic};
 use crate::network::shard_of;
@@ -173,7 +173,8 @@ impl Counter<'_> {
 
     /// Whether the replica had the store's time right, but for its lag, throughout the call.
     fn knew_the_time(&self, visit: &Visit) -> bool {
-        let contact = self.history.replicas[visit.answer.replica].first_contact.get(&self.shard);
+        let partition = if self.plan.is_partitioned() { self.key.partition() } else { Partition::FIRST };
+        let contact = self.history.replicas[visit.answer.replica].first_contact.get(&partition);
         contact.is_some_and(|&at| at < visit.asked) && !self.has_stepped(visit.answered)
     }
 
