@@ -92,7 +92,7 @@ fn a_store_that_never_gives_back() {
 fn a_store_that_forgets_one_batch_in_a_hundred() {
     let script: Script = |store, batch| {
         let found = peek(store, batch);
-        if found.now.micros() % 100_000 == 0 { found } else { store.run_now(batch) }
+        if found.now.micros().is_multiple_of(100_000) { found } else { store.run_now(batch) }
     };
     assert_caught(|_| true, script, |_| {}, &[Breach::Over]);
 }
