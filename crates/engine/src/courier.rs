@@ -159,6 +159,7 @@ impl Courier {
         let breaker = self.remote.breaker(self.lane());
         match self.exchange(parcel, settings.timeout).await {
             Ok(()) => self.note_success(breaker.succeeded()),
+            Err(error @ StoreError::Moving(_)) => self.note_failure(false, &error),
             Err(error) => self.note_failure(breaker.batch_failed(settings), &error),
         }
     }
@@ -295,7 +296,7 @@ impl Courier {
     /// Tells the callers, and keeps for later the adjustments that are known not to have run.
     fn return_undelivered(&self, parcel: Parcel, error: &StoreError) {
         let why = match error {
-            StoreError::NotRun(_) => Unanswered::NotRun,
+            StoreError::NotRun(_) | StoreError::Moving(_) => Unanswered::NotRun,
             StoreError::InDoubt(_) => Unanswered::InDoubt,
         };
         for (op, reply) in parcel.batch.ops().iter().zip(parcel.replies) {

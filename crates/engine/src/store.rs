@@ -22,6 +22,9 @@ pub enum StoreError {
     /// The batch changed nothing, so what it carried may be sent again.
     #[error("{0}")]
     NotRun(String),
+    /// Like `NotRun`, but only this partition is affected: it is on its way from one healthy shard to another.
+    #[error("{0}")]
+    Moving(String),
     /// The batch may have run, so nothing that it carried is ever sent again.
     #[error("{0}")]
     InDoubt(String),

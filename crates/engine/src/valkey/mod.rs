@@ -1,5 +1,7 @@
 //! The store on Valkey or Redis: one node, behind Sentinel, or a Cluster.
 
+mod discovery;
+mod eviction;
 mod keys;
 mod node;
 mod routes;
@@ -8,16 +10,16 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use quotaline_core::{Partition, Time};
-use redis::{Cmd, ErrorKind, InfoDict, RedisError, ServerErrorKind, Value};
+use redis::{Cmd, ErrorKind, RedisError, ServerErrorKind, Value};
 
 use self::keys::KeyNames;
-use self::node::{Checkout, Node};
+use self::node::Node;
 use self::routes::Routes;
 use self::script::Answer;
 pub use self::settings::{Credentials, SettingsError, Topology, ValkeySettings, ValkeyTls};
@@ -33,7 +35,6 @@ pub struct ValkeyStore {
     script_hash: String,
     /// The store's time at its last reply.
     last_micros: AtomicU64,
-    evicts_keys: AtomicBool,
     /// Present if there are sentinels to follow. That starts with the first batch, inside the runtime.
     sentinel_watch: Option<Once>,
 }
@@ -42,6 +43,8 @@ pub struct ValkeyStore {
 enum Setback {
     /// Nothing ran, and another attempt may do better.
     Retry(String),
+    /// Nothing ran, because the slot's keys are spread over two servers for now.
+    Moving(String),
     /// Nothing ran. The slot is on its way to this server, which has to be asked for the exception.
     AskAt(Arc<Node>),
     Failed(StoreError),
@@ -55,7 +58,6 @@ impl ValkeyStore {
             names: KeyNames::new(&settings.key_prefix),
             script_hash: redis::Script::new(script::SOURCE).get_hash().into(),
             last_micros: AtomicU64::new(0),
-            evicts_keys: AtomicBool::new(false),
             sentinel_watch: matches!(settings.topology, Topology::Sentinel { .. }).then(Once::new),
         })
     }
@@ -64,7 +66,7 @@ impl ValkeyStore {
         if let Some(watch) = &self.sentinel_watch {
             watch.call_once(|| _ = tokio::spawn(Routes::follow_sentinels(Arc::downgrade(&self.routes))));
         }
-        let (mut importer, mut reason) = (None, String::from("too many redirects"));
+        let (mut importer, mut last_error) = (None, StoreError::NotRun("too many redirects".into()));
         for _ in 0..MAX_ATTEMPTS {
             let asking = importer.is_some();
             let node = match importer.take() {
@@ -73,7 +75,11 @@ impl ValkeyStore {
             };
             match self.attempt(&node, asking, partition, batch).await {
                 Ok(snapshot) => return Ok(snapshot),
-                Err(Setback::Retry(cause)) => reason = cause,
+                Err(Setback::Retry(cause)) => last_error = StoreError::NotRun(cause),
+                Err(Setback::Moving(cause)) => {
+                    last_error = StoreError::Moving(cause);
+                    tokio::time::sleep(MIGRATION_PAUSE).await;
+                }
                 Err(Setback::AskAt(node)) => importer = Some(node),
                 Err(Setback::Failed(error)) => {
                     self.routes.doubt(partition);
@@ -81,7 +87,7 @@ impl ValkeyStore {
                 }
             }
         }
-        Err(StoreError::NotRun(reason))
+        Err(last_error)
     }
 
     async fn attempt(
@@ -91,11 +97,9 @@ impl ValkeyStore {
         partition: Partition,
         batch: &Batch,
     ) -> Result<Snapshot, Setback> {
-        let checkout = node.checkout().await.map_err(|cause| Setback::Failed(StoreError::NotRun(cause)))?;
-        let Checkout { mut connection, is_new } = checkout;
-        if is_new {
-            self.check_eviction(node).await;
-        }
+        let mut connection =
+            node.checkout().await.map_err(|cause| Setback::Failed(StoreError::NotRun(cause)))?;
+        eviction::check_if_due(node);
         let calendar_time = Time::from_micros(self.last_micros.load(Relaxed));
         let command = script::command(&self.script_hash, &self.names, partition, batch, calendar_time);
         let reply = if asking {
@@ -141,7 +145,7 @@ impl ValkeyStore {
                 let hint = format!("{cause}; this is a cluster, so set valkey.mode = \"cluster\"");
                 return Setback::Failed(StoreError::NotRun(hint));
             }
-            (ErrorKind::Server(TryAgain), _) => tokio::time::sleep(MIGRATION_PAUSE).await,
+            (ErrorKind::Server(TryAgain), _) => return Setback::Moving(cause),
             // A demoted primary. Its name may lead to the new one by now.
             (ErrorKind::Server(ReadOnly), _) => self.routes.distrust(partition),
             (ErrorKind::Server(NoScript), _) => {
@@ -158,24 +162,6 @@ impl ValkeyStore {
             }
         }
         Setback::Retry(cause)
-    }
-
-    /// CONFIG is blocked on managed stores, but INFO has the same facts.
-    async fn check_eviction(&self, node: &Node) {
-        let Ok(mut checkout) = node.checkout().await else { return };
-        let Ok(info) =
-            redis::cmd("INFO").arg("memory").query_async::<InfoDict>(&mut checkout.connection).await
-        else {
-            return;
-        };
-        let policy: String = info.get("maxmemory_policy").unwrap_or_default();
-        if !matches!(&*policy, "" | "noeviction") && !self.evicts_keys.swap(true, Relaxed) {
-            tracing::warn!(
-                node = %node.address,
-                policy,
-                "Valkey is set to evict keys, which can free spent counters; set its maxmemory-policy to noeviction"
-            );
-        }
     }
 }
 
@@ -218,6 +204,6 @@ impl Store for ValkeyStore {
     }
 
     fn evicts_keys(&self) -> bool {
-        self.evicts_keys.load(Relaxed)
+        self.routes.evicts_keys()
     }
 }

@@ -9,8 +9,8 @@ use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, FromRedisValu
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-/// For connecting, and for any question but a batch, whose courier keeps its own time.
-const PATIENCE: Duration = Duration::from_secs(1);
+use super::eviction::Eviction;
+
 /// A connection that has been quiet this long may have died unnoticed. It goes back through the pool,
 /// which pings it, because a batch lost on it could never be sent again.
 const CHECK_AFTER_IDLE: Duration = Duration::from_secs(1);
@@ -18,30 +18,34 @@ const CHECK_AFTER_IDLE: Duration = Duration::from_secs(1);
 /// Holds one multiplexed connection, and does not check one out for each batch: that costs a round trip.
 pub(super) struct Node {
     pub address: ConnectionAddr,
+    pub eviction: Eviction,
+    patience: Duration,
     pool: Pool,
     held: Mutex<Option<(Connection, Instant)>>,
     distrusted: AtomicBool,
 }
 
-pub(super) struct Checkout {
-    pub connection: MultiplexedConnection,
-    pub is_new: bool,
-}
-
 impl Node {
-    pub fn new(info: ConnectionInfo) -> Self {
+    pub fn new(info: ConnectionInfo, patience: Duration) -> Self {
         let address = info.addr().clone();
         let config =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(None);
+            AsyncConnectionConfig::new().set_connection_timeout(Some(patience)).set_response_timeout(None);
         let manager = Manager::new_with_config(info, config).expect("a parsed address needs no more checks");
         let pool = Pool::builder(manager)
             .max_size(1)
             .runtime(Runtime::Tokio1)
-            .create_timeout(Some(PATIENCE))
-            .recycle_timeout(Some(PATIENCE))
+            .create_timeout(Some(patience))
+            .recycle_timeout(Some(patience))
             .build()
             .expect("the pool has a runtime for its timeouts");
-        Self { address, pool, held: Mutex::new(None), distrusted: AtomicBool::new(false) }
+        Self {
+            address,
+            eviction: Eviction::default(),
+            patience,
+            pool,
+            held: Mutex::new(None),
+            distrusted: AtomicBool::new(false),
+        }
     }
 
     /// The next checkout connects anew. Replies still due on the old connection can arrive.
@@ -49,14 +53,13 @@ impl Node {
         self.distrusted.store(true, Relaxed);
     }
 
-    pub async fn checkout(&self) -> Result<Checkout, String> {
+    pub async fn checkout(&self) -> Result<MultiplexedConnection, String> {
         // Each lane that waits its turn at a dead server would otherwise add its own timeout.
         let mut held =
-            timeout(PATIENCE, self.held.lock()).await.map_err(|_| self.blame("still connecting"))?;
+            timeout(self.patience, self.held.lock()).await.map_err(|_| self.blame("still connecting"))?;
         if self.distrusted.swap(false, Relaxed) {
             drop(held.take().map(|(connection, _)| Connection::take(connection)));
         }
-        let is_new = held.is_none();
         let connection = match held.take().filter(|(_, last_used)| last_used.elapsed() < CHECK_AFTER_IDLE) {
             Some((connection, _)) => connection,
             None => self.pool.get().await.map_err(|error| match error {
@@ -64,21 +67,28 @@ impl Node {
                 _ => self.blame("timed out connecting"),
             })?,
         };
-        let checkout = Checkout { connection: (*connection).clone(), is_new };
+        let checkout = (*connection).clone();
         *held = Some((connection, Instant::now()));
         Ok(checkout)
     }
 
     /// Sends a command that changes nothing.
     pub async fn ask<T: FromRedisValue>(&self, command: &redis::Cmd) -> Result<T, String> {
-        let mut connection = self.checkout().await?.connection;
-        let reply = timeout(PATIENCE, command.query_async(&mut connection)).await;
-        let reply =
-            reply.map_err(|_| self.blame("no reply")).and_then(|it| it.map_err(|error| self.blame(error)));
-        reply.inspect_err(|_| self.distrust())
+        let mut connection = self.checkout().await?;
+        let reply = timeout(self.patience, command.query_async(&mut connection)).await;
+        // An error with a code is the server's own, and came over a sound connection.
+        if !reply.as_ref().is_ok_and(|reply| reply.as_ref().err().is_none_or(|error| error.code().is_some()))
+        {
+            self.distrust();
+        }
+        reply.map_err(|_| self.blame("no reply"))?.map_err(|error| self.blame(error))
     }
 
+    /// Every error's text comes through here. A server that does not know a command quotes its
+    /// arguments, and those of a login hold the password.
     pub fn blame(&self, cause: impl std::fmt::Display) -> String {
-        format!("{}: {cause}", self.address)
+        let mut text = format!("{}: {cause}", self.address);
+        text.truncate(text.find(", with args").unwrap_or(text.len()));
+        text
     }
 }

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::future::{join_all, select_ok};
 use parking_lot::Mutex;
 use quotaline_core::Partition;
-use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo, Value};
+use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 
+use super::discovery;
 use super::keys::cluster_slot;
 use super::node::Node;
 use super::settings::{SettingsError, Topology, ValkeySettings, host_and_port, sibling};
@@ -30,6 +31,7 @@ struct Route {
 pub(super) struct Routes {
     topology: Topology,
     template: ConnectionInfo,
+    patience: Duration,
     /// The configured servers: the one node, the sentinels, or the cluster's seeds.
     seeds: Vec<Arc<Node>>,
     table: Mutex<[Route; Partition::COUNT]>,
@@ -46,14 +48,15 @@ impl Routes {
             }
             Topology::Single | Topology::Cluster => template.clone(),
         };
-        let mut seeds = vec![Arc::new(Node::new(first.clone()))];
+        let mut seeds = vec![Arc::new(Node::new(first.clone(), settings.patience))];
         for address in &settings.nodes {
             let (host, port) = host_and_port(address).ok_or(SettingsError::Node)?;
-            seeds.push(Arc::new(Node::new(sibling(&first, host, port))));
+            seeds.push(Arc::new(Node::new(sibling(&first, host, port), settings.patience)));
         }
         Ok(Self {
             topology: settings.topology.clone(),
             template,
+            patience: settings.patience,
             seeds,
             table: Mutex::default(),
             shards: Default::default(),
@@ -71,6 +74,8 @@ impl Routes {
     pub async fn node(&self, partition: Partition) -> Result<Arc<Node>, String> {
         match self.route(partition) {
             Route { node: Some(node), doubted: false } => Ok(node),
+            // One sentinel's word is not to undo what all of them were asked for.
+            Route { node: Some(node), .. } if matches!(self.topology, Topology::Sentinel { .. }) => Ok(node),
             // With nobody to ask, the last known server is the best guess.
             Route { node: last, .. } => self.locate(partition).await.or_else(|error| last.ok_or(error)),
         }
@@ -89,48 +94,40 @@ impl Routes {
         self.route(partition).node.inspect(|node| node.distrust());
     }
 
+    pub fn evicts_keys(&self) -> bool {
+        self.table.lock().iter().filter_map(|route| route.node.as_ref()).any(|node| node.eviction.is_on())
+    }
+
     async fn locate(&self, partition: Partition) -> Result<Arc<Node>, String> {
-        let node = match &self.topology {
-            Topology::Single => self.seeds[0].clone(),
+        match &self.topology {
+            Topology::Single => Ok(self.assign(partition, self.seeds[0].clone())),
             Topology::Sentinel { master, .. } => {
                 let questions = self.seeds.iter().map(|sentinel| Box::pin(self.primary_by(sentinel, master)));
-                select_ok(questions).await?.0
+                let ((_, primary), _) = select_ok(questions).await?;
+                Ok(self.route(partition).node.unwrap_or_else(|| self.assign(partition, primary)))
             }
             Topology::Cluster => {
                 let members = self.known_members();
-                select_ok(members.iter().map(|member| Box::pin(self.owner_by(member, partition)))).await?.0
+                let questions = members.iter().map(|member| Box::pin(self.learn_owners(member, partition)));
+                Ok(select_ok(questions).await?.0)
             }
-        };
-        Ok(self.assign(partition, node))
+        }
     }
 
-    async fn primary_by(&self, sentinel: &Node, master: &str) -> Result<Arc<Node>, String> {
-        let primary: Option<(String, u16)> =
-            sentinel.ask(redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(master)).await?;
-        let (host, port) = primary
-            .ok_or_else(|| sentinel.blame(format!("this sentinel knows no master named {master:?}")))?;
-        Ok(self.node_at(&host, port, sentinel))
+    async fn primary_by(&self, sentinel: &Node, master: &str) -> Result<(u64, Arc<Node>), String> {
+        let (epoch, (host, port)) = discovery::primary(sentinel, master).await?;
+        Ok((epoch, self.node_at(&host, port, sentinel)))
     }
 
-    async fn owner_by(&self, member: &Node, partition: Partition) -> Result<Arc<Node>, String> {
-        let ranges: Vec<Vec<Value>> = member.ask(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let slot = i64::from(cluster_slot(partition));
-        let owner = ranges.iter().find_map(|range| match &range[..] {
-            [Value::Int(first), Value::Int(last), Value::Array(primary), ..]
-                if (*first..=*last).contains(&slot) =>
-            {
-                match &primary[..] {
-                    [Value::BulkString(host), Value::Int(port), ..] => {
-                        Some((str::from_utf8(host).ok()?, *port as u16))
-                    }
-                    [Value::Nil, Value::Int(port), ..] => Some(("", *port as u16)),
-                    _ => None,
-                }
-            }
-            _ => None,
-        });
-        let (host, port) = owner.ok_or_else(|| member.blame(format!("no node serves slot {slot}")))?;
-        Ok(self.node_at(host, port, member))
+    /// Routes every partition, and gives the owner of one. A shard's partitions fail over together, and
+    /// if each had to find that out by a probe of its own, they would come back one open time apart.
+    async fn learn_owners(&self, member: &Node, wanted: Partition) -> Result<Arc<Node>, String> {
+        let mut found = None;
+        for (partition, (host, port)) in discovery::owners(member).await? {
+            let owner = self.assign(partition, self.node_at(&host, port, member));
+            found = found.or((partition == wanted).then_some(owner));
+        }
+        found.ok_or_else(|| member.blame(format!("no node serves slot {}", cluster_slot(wanted))))
     }
 
     fn known_members(&self) -> Vec<Arc<Node>> {
@@ -151,7 +148,7 @@ impl Routes {
         };
         let info = sibling(&self.template, host, port);
         let known = self.known_members().into_iter().find(|node| node.address == *info.addr());
-        known.unwrap_or_else(|| Arc::new(Node::new(info)))
+        known.unwrap_or_else(|| Arc::new(Node::new(info, self.patience)))
     }
 
     /// Routes the partition to that server, over the connection that other partitions have to it, if any.
@@ -168,10 +165,15 @@ impl Routes {
         node
     }
 
-    /// Follows the sentinels for as long as the routes are in use.
+    /// Follows the sentinels for as long as the routes are in use. One that was cut off during a failover
+    /// still names the old primary, so the latest failover counts and not the quickest answer.
     pub async fn follow_sentinels(routes: Weak<Self>) {
         while let Some(routes) = routes.upgrade() {
-            _ = routes.locate(Partition::FIRST).await;
+            let Topology::Sentinel { master, .. } = &routes.topology else { return };
+            let answers = join_all(routes.seeds.iter().map(|sentinel| routes.primary_by(sentinel, master)));
+            if let Some((_, primary)) = answers.await.into_iter().flatten().max_by_key(|(epoch, _)| *epoch) {
+                routes.assign(Partition::FIRST, primary);
+            }
             drop(routes);
             tokio::time::sleep(SENTINEL_POLL).await;
         }

@@ -1,9 +1,11 @@
 //! How to reach Valkey. These hold secrets, so none of them can be printed.
 
+use std::time::Duration;
+
 use redis::io::tcp::TcpSettings;
 use redis::{Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates};
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct ValkeySettings {
     /// The node, or the first sentinel or cluster seed. Its scheme, credentials and database apply to
     /// every node that holds data. `#insecure` at its end turns off the check of certificates.
@@ -15,6 +17,8 @@ pub struct ValkeySettings {
     pub credentials: Credentials,
     pub tls: ValkeyTls,
     pub key_prefix: String,
+    /// For connecting, and for any question but a batch, whose courier keeps its own time.
+    pub patience: Duration,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]

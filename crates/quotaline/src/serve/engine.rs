@@ -49,6 +49,7 @@ fn store_settings(valkey: &Valkey) -> anyhow::Result<ValkeySettings> {
         credentials: credentials(&valkey.username, &valkey.password),
         tls: ValkeyTls { ca: ca?, identity: cert?.zip(key?), any_host_name: valkey.tls_any_host_name },
         key_prefix: valkey.key_prefix.clone(),
+        patience: valkey.timeout.max(valkey.probe_timeout),
     })
 }
 
