@@ -5,6 +5,7 @@ pub mod common;
 mod bad_requests;
 mod commands;
 mod envoy_ratelimit;
+mod faults;
 mod methods;
 mod operations;
 mod recipes;
