@@ -32,8 +32,10 @@ fn per_user(limits: &[String], rest: &str) -> String {
     format!("[[policy]]\ndomain = 'api'\nname = 'p'\nper = ['user']\nlimits = {limits:?}\n{rest}")
 }
 
+/// `FLOOD_KEYS=2000000` makes it millions, which takes a debug build over a minute.
 #[tokio::test]
-async fn two_million_keys_against_a_capped_table_leave_memory_flat_and_a_spent_key_denied() {
+async fn new_keys_against_a_capped_table_leave_memory_flat_and_a_spent_key_denied() {
+    let keys: u64 = std::env::var("FLOOD_KEYS").map_or(400_000, |keys| keys.parse().unwrap());
     let valkey = Valkey::start();
     let twenty_limits: Vec<String> = (1..=20).map(|days| format!("5/{days}d")).collect();
     let settings = format!("[counters]\nmax = 20000\n[valkey]\nurl = '{}'\n{PATIENT}", valkey.url());
@@ -42,16 +44,17 @@ async fn two_million_keys_against_a_capped_table_leave_memory_flat_and_a_spent_k
 
     let mut memory = Vec::new();
     for _ in 0..5 {
-        assert_eq!(strangers(&replica, "api", 20_000).await, 20_000);
+        let users = keys / 5 / twenty_limits.len() as u64;
+        assert_eq!(strangers(&replica, "api", users).await, users);
         assert_eq!(replica.count_allowed("api", &[("user", "ann")], 2).await, 0);
         assert!(replica.metric(COUNTERS, &[]).await <= 20_000.0);
         memory.push(resident_kib(&replica));
     }
-    assert_eq!(valkey.run::<u64>(&["DBSIZE"]), 2_000_020);
-    // Keeping the last 1.6 million would take ten times this.
+    assert_eq!(valkey.run::<u64>(&["DBSIZE"]), keys + 20);
+    // Keeping the last 320,000 would take twice this.
     assert!(memory[4] < memory[0] + 16 * 1024, "resident KiB: {memory:?}");
     assert_eq!(replica.metric(STORE_FAILURES, &[]).await, 0.0);
-    assert!(replica.metric(EVICTED, &[]).await > 1_900_000.0);
+    assert!(replica.metric(EVICTED, &[]).await >= (keys - 20_000) as f64);
 }
 
 #[tokio::test]

@@ -67,7 +67,7 @@ pub fn new_user() -> String {
 /// Waits until the replicas count together again, and checks that they then do so exactly.
 ///
 /// It prints how long that took, which is a measurement only on a quiet machine.
-pub async fn assert_counting_together(replicas: &[Replica]) -> Duration {
+pub async fn assert_counting_together(replicas: &[Replica]) {
     // So many that every partition of a cluster is all but sure to have one.
     const USERS: u64 = 100;
     let start = Instant::now();
@@ -79,7 +79,7 @@ pub async fn assert_counting_together(replicas: &[Replica]) -> Duration {
         if tally.degraded == 0 {
             assert_eq!(tally.allowed, USERS * 5);
             println!("exact after {waited:.2?}");
-            return waited;
+            return;
         }
         assert!(waited < PATIENCE, "shared counting has not resumed: {tally:?}");
         tokio::time::sleep(Duration::from_millis(50)).await;
