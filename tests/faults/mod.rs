@@ -11,5 +11,5 @@ mod leases;
 mod listener_tls;
 mod outages;
 mod replies;
-mod rig;
+pub mod rig;
 mod shutdown;
