@@ -121,7 +121,7 @@ fn what_the_fallback_counted_is_not_taken_out_of_a_newer_copy() {
 fn what_the_fallback_admitted_stays_in_the_copy_when_the_store_then_denies_it() {
     for seed in 0..10 {
         let plan = Plan { seed, latency: 5, ..plan(vec![rule(Shape::Sliding, 10, HOUR)]) };
-        let hurried = |at, cost| Request { deadline: Some(1), ..call(at, 0, 1, cost) };
+        let hurried = |at, cost| Request { deadline: Some(3), ..call(at, 0, 1, cost) };
         let history =
             run(&plan, &[call(50, 1, 1, 4), hurried(100, 7), hurried(112, 6)], MemoryStore::run_now);
         assert!(!history.answers[2].verdict.allowed || !history.answers[1].verdict.allowed, "seed {seed}");

@@ -58,7 +58,10 @@ pub fn denials_have_cause(counter: &Counter) -> Finding {
     let calm = if counter.keeper.is_some() { 0 } else { counter.plan.faults.calm_from() };
     let inherited = counter.history.used_at_calm.get(&counter.key).map_or(0.0, |&used| used as f64);
     let (mut holds, mut passing) = (vec![Hold { from: 0, to: calm, amount: inherited }], Vec::new());
-    for visit in counter.visits.iter().filter(|visit| visit.answered >= calm) {
+    // The store's count at the calm has the earlier calls, but a replica may remember one that was rolled back.
+    for visit in counter.visits.iter().filter(|visit| {
+        visit.answered >= calm || !visit.allowed && visit.answered + 2 * DENIAL_MEMORY >= calm
+    }) {
         let hold = Hold { from: visit.asked, to: visit.answered, amount: visit.cost as f64 };
         if visit.allowed {
             holds.push(hold);
