@@ -4,6 +4,7 @@
 //! dropped, and its log is printed if that happens during a panic.
 
 mod port;
+mod postgres;
 mod process;
 mod valkey;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use nix::sys::signal::Signal;
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::{Process, command};
 pub use valkey::Valkey;
 
