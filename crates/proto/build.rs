@@ -20,11 +20,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.include_imports(true).include_source_info(true).open_files(SERVICES)?;
     fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
-    tonic_prost_build::configure().include_file("packages.rs").compile_fds(compiler.file_descriptor_set())?;
+    tonic_prost_build::configure()
+        .include_file("packages.rs")
+        .compile_fds_with_config(compiler.file_descriptor_set(), named())?;
 
     let wire = out.join("wire");
     fs::create_dir_all(&wire)?;
-    prost_build::Config::new()
+    named()
         .out_dir(wire)
         .bytes(["."])
         .include_file("packages.rs")
@@ -34,6 +36,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(&xds)?;
     tonic_prost_build::configure().out_dir(xds).compile_fds(protox::compile(XDS, ["proto"])?)?;
     Ok(())
+}
+
+/// The JSON form of a message is found by its name.
+fn named() -> prost_build::Config {
+    let mut config = prost_build::Config::new();
+    config.enable_type_names();
+    config
 }
 
 /// The same messages on the wire, with bytes for strings and lists of entries for maps.

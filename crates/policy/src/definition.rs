@@ -24,6 +24,22 @@ pub struct DomainSettings {
     pub envoy_headers: bool,
     /// A replica that sees fewer calls than this in five minutes counts by itself. Never 0.
     pub activation_gate: Option<u64>,
+    /// If it is set, replies to Envoy follow it too.
+    pub profile: Option<Profile>,
+}
+
+/// The headers and the 429 body that an end user gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Profile {
+    #[default]
+    Standard,
+    Router,
+    Ticketing,
+}
+
+impl Profile {
+    pub const ALL: [(&str, Self); 3] =
+        [("standard", Self::Standard), ("router", Self::Router), ("ticketing", Self::Ticketing)];
 }
 
 /// What is `None` here comes from the policy that this one overrides, or else is the default.

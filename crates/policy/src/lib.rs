@@ -22,7 +22,7 @@ pub use call::{
     MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol,
 };
 pub use definition::{
-    Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef,
+    Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef, Profile,
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, load_with, parse};

@@ -13,7 +13,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::config::{Address, Listen, Settings, TlsFiles};
-use crate::doors::{GrpcDoors, operations};
+use crate::doors::{GrpcDoors, json, operations};
 use crate::limiter::Limiter;
 use crate::metrics::Metrics;
 use crate::transport::{Handler, Listener, Routes};
@@ -46,10 +46,12 @@ impl Server {
         let limiter = Arc::new(Limiter::new(rules, engine.clone(), Arc::clone(&metrics)));
         let (health, draining) = (HealthReporter::new(), CancellationToken::new());
         let grpc = Listener::bind("grpc", &listen.grpc, tls.grpc.as_ref(), listen)?;
+        let mut routes = operations::routes(metrics.registry().clone(), draining.clone());
+        json::add_routes(&mut routes, &limiter);
         Ok(Self {
             ports: vec![(grpc, Arc::new(GrpcDoors::new(Arc::clone(&limiter), health.clone())?))],
             http: Listener::bind("http", &listen.http, tls.http.as_ref(), listen)?,
-            routes: operations::routes(metrics.registry().clone(), draining.clone()),
+            routes,
             listen: listen.clone(),
             limiter,
             engine,

@@ -10,7 +10,7 @@ use toml::de::DeTable;
 use self::reader::{Field, Reader};
 pub(crate) use policy::{FALLBACKS, SCOPES};
 
-use crate::{Definitions, DomainSettings, Problem, Problems, Source};
+use crate::{Definitions, DomainSettings, Problem, Problems, Profile, Source};
 
 /// What to do with top-level keys that are not about rules.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,14 +65,19 @@ impl Reader<'_> {
     fn domain(&mut self, field: Field, definitions: &mut Definitions) {
         self.check_name(field, field.key);
         let Some(table) = self.table(field, DOMAIN_HINT) else { return };
-        self.check_keys(table, &["ignore_case", "ignore_trailing_slash", "envoy_headers", "activation_gate"]);
+        self.check_keys(
+            table,
+            &["ignore_case", "ignore_trailing_slash", "envoy_headers", "activation_gate", "profile"],
+        );
         let gate = Field::of(table, "activation_gate").and_then(|field| self.integer(field));
+        let profile = Field::of(table, "profile").and_then(|field| self.choice(field, &Profile::ALL));
         let mut flag = |key| Field::of(table, key).and_then(|field| self.boolean(field)).unwrap_or(false);
         let settings = DomainSettings {
             ignore_case: flag("ignore_case"),
             ignore_trailing_slash: flag("ignore_trailing_slash"),
             envoy_headers: flag("envoy_headers"),
             activation_gate: gate.filter(|calls| *calls > 0),
+            profile,
         };
         if let Some(first) = definitions.settings.insert(field.key.into(), self.located(field, settings)) {
             let message = format!("the domain `{}` has settings at {} too", field.key, first.location);

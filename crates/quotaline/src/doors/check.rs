@@ -17,8 +17,7 @@ use quotaline_proto::wire::v1::{
 use smallvec::SmallVec;
 use tonic::Status;
 
-use super::headers::Headers;
-use super::{duration, excerpt};
+use super::{duration, excerpt, profile};
 use crate::limiter::{Applied, Begun, Door, Outcome, Question, Refusal, Snapshot};
 use crate::transport::grpc::Timing;
 
@@ -31,7 +30,8 @@ pub async fn check_limit(
     request: CheckLimitRequest,
     timing: Timing,
 ) -> Result<CheckLimitResponse, Status> {
-    let reply = begin(snapshot, Door::Check, &request, timing)?.reply(check_response);
+    let reply =
+        begin(snapshot, Door::Check, &request, timing)?.reply(|outcome| check_response(outcome, &request));
     Ok(reply.await)
 }
 
@@ -47,7 +47,9 @@ pub async fn batch_check_limit(
     }
     // All begin before any is awaited, so they are charged in order and share a trip to the store.
     let items = request.requests.iter().map(|item| match begin(snapshot, Door::Batch, item, timing) {
-        Ok(begun) => Either::Left(begun.reply(|outcome| result::Outcome::Response(check_response(outcome)))),
+        Ok(begun) => {
+            Either::Left(begun.reply(|outcome| result::Outcome::Response(check_response(outcome, item))))
+        }
         Err(status) => Either::Right(ready(result::Outcome::Error(batch_error(&status)))),
     });
     let outcomes = await_all(items).await;
@@ -153,14 +155,18 @@ fn unknown_domain(snapshot: &Snapshot, domain: &[u8]) -> Status {
     Status::not_found(format!("domain: {:?} is unknown; {known}", excerpt(domain)))
 }
 
-fn check_response(outcome: &Outcome) -> CheckLimitResponse {
+fn check_response(outcome: &Outcome, request: &CheckLimitRequest) -> CheckLimitResponse {
+    let attribute = |name: &[u8]| request.attributes.iter().find(|it| it.key == name).map(|it| &*it.value);
+    let (headers, body) =
+        profile::notice(outcome, attribute).into_parts(|key, value| HeadersEntry { key: key.into(), value });
     let verdict = &outcome.verdict;
     CheckLimitResponse {
         allowed: Some(verdict.allowed),
         retry_after: verdict.retry_after.map(duration),
         remaining: outcome.remaining().map(Amount::get),
         limits: outcome.limits().map(limit_status).collect(),
-        headers: Headers::all(outcome).into_vec(|key, value| HeadersEntry { key, value }),
+        headers,
+        body,
         missing_attributes: missing_attributes(outcome),
         degraded: verdict.basis == Basis::Degraded,
         gated: verdict.basis == Basis::Gated,

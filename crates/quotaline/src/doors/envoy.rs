@@ -3,6 +3,7 @@
 //! Envoy admits a request whose check fails. So only a fault of its configuration is an error here, and
 //! never anything that an end user can send.
 
+use bytes::Bytes;
 use quotaline_core::{Amount, Limit, Span};
 use quotaline_policy::{Attribute, Call, CallError, Descriptor, DomainKind, LimitOverride, Protocol};
 use quotaline_proto::wire::envoy::config::core::v3::HeaderValue;
@@ -14,12 +15,13 @@ use quotaline_proto::wire::rls::{RateLimitRequest, RateLimitResponse};
 use smallvec::SmallVec;
 use tonic::Status;
 
-use super::excerpt;
 use super::headers::Headers;
 use super::rate::WholeRate;
+use super::{excerpt, profile};
 use crate::limiter::{Applied, Begun, Door, Outcome, Question, Refusal, Snapshot};
 use crate::throttle::Throttle;
 use crate::transport::grpc::Timing;
+use crate::transport::json;
 
 /// With their lengths in seconds, longest first. An override's units have the same numbers.
 const UNITS: [(Unit, u64); 7] = [
@@ -60,7 +62,7 @@ pub async fn answer(
     }
     let reply = match begin(snapshot, request, timing) {
         Ok(begun) => begun.reply(move |outcome| {
-            let mut response = response(outcome, count);
+            let mut response = response(outcome, request);
             amend(outcome, &mut response);
             response
         }),
@@ -125,12 +127,34 @@ fn uniform(code: Code, descriptors: usize) -> RateLimitResponse {
     RateLimitResponse { overall_code: code.into(), statuses: vec![status; descriptors], ..Default::default() }
 }
 
-fn response(outcome: &Outcome, descriptors: usize) -> RateLimitResponse {
-    if outcome.plan.is_denied() {
-        return uniform(Code::OverLimit, descriptors);
+/// The headers that Envoy adds to its response, and the body of a 429.
+fn notice(outcome: &Outcome, request: &RateLimitRequest) -> (Vec<HeaderValue>, Bytes) {
+    let attribute = |name: &[u8]| {
+        let mut entries = request.descriptors.iter().flat_map(|it| &it.entries);
+        entries.find(|it| it.key == name).map(|it| &*it.value)
+    };
+    let notice = match outcome.domain.settings() {
+        settings if settings.profile.is_some() => profile::notice(outcome, attribute),
+        settings if settings.envoy_headers => Headers::all(outcome),
+        _ => Headers::retry_after(outcome),
+    };
+    let (mut headers, body) = notice.into_parts(|key, value| HeaderValue { key: key.into(), value });
+    if !body.is_empty() {
+        headers.push(HeaderValue { key: "content-type".into(), value: json::MEDIA_TYPE.into() });
     }
-    let wants_all = outcome.domain.settings().envoy_headers;
-    let headers = if wants_all { Headers::all(outcome) } else { Headers::retry_after(outcome) };
+    (headers, body)
+}
+
+fn response(outcome: &Outcome, request: &RateLimitRequest) -> RateLimitResponse {
+    let descriptors = request.descriptors.len();
+    let (response_headers_to_add, raw_body) = notice(outcome, request);
+    if outcome.plan.is_denied() {
+        return RateLimitResponse {
+            response_headers_to_add,
+            raw_body,
+            ..uniform(Code::OverLimit, descriptors)
+        };
+    }
     let status_of = |index| {
         let status = shown_limit(outcome, index).map_or_else(unlimited_status, status);
         match outcome.plan.rules.get(index) {
@@ -145,7 +169,8 @@ fn response(outcome: &Outcome, descriptors: usize) -> RateLimitResponse {
     RateLimitResponse {
         overall_code: if outcome.verdict.allowed { Code::Ok } else { Code::OverLimit }.into(),
         statuses: (0..descriptors).map(status_of).collect(),
-        response_headers_to_add: headers.into_vec(|key, value| HeaderValue { key, value }),
+        response_headers_to_add,
+        raw_body,
         ..Default::default()
     }
 }

@@ -4,7 +4,9 @@ pub mod check;
 pub mod envoy;
 mod grpc;
 mod headers;
+pub mod json;
 pub mod operations;
+mod profile;
 mod rate;
 #[cfg(test)]
 mod tests;

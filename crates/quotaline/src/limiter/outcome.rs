@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use quotaline_core::{Amount, Limit, Span, Standing, Verdict};
+use quotaline_core::{Amount, Charge, Limit, Span, Standing, Verdict};
 use quotaline_policy::{DescriptorSet, Domain, Label, Plan};
 
 #[derive(Debug)]
@@ -16,6 +16,7 @@ pub struct Outcome<'r> {
 /// One limit that applied to a call.
 #[derive(Clone, Copy, Debug)]
 pub struct Applied<'o> {
+    pub charge: &'o Charge,
     pub limit: &'o Limit,
     pub label: &'o Label,
     pub descriptors: &'o DescriptorSet,
@@ -26,6 +27,7 @@ impl Outcome<'_> {
     pub fn limits(&self) -> impl Iterator<Item = Applied<'_>> {
         let planned = self.plan.charges.iter().zip(&self.plan.origins);
         planned.zip(&self.verdict.standings).map(|((charge, origin), standing)| Applied {
+            charge,
             limit: &charge.limit,
             label: origin.label,
             descriptors: &origin.descriptors,

@@ -22,6 +22,11 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// For a request that has just come with these headers.
+    pub fn of(headers: &HeaderMap) -> Self {
+        Self::starting_now(headers.get(TIMEOUT).and_then(|it| parse_timeout(it.as_bytes())))
+    }
+
     pub fn starting_now(timeout: Option<Duration>) -> Self {
         let arrived = Instant::now();
         Self { arrived, deadline: timeout.and_then(|timeout| arrived.checked_add(timeout)) }
@@ -49,7 +54,7 @@ where
     Answer: Future<Output = Result<Out, Status>> + Send,
 {
     let (http::request::Parts { headers, .. }, body) = request.into_parts();
-    let timing = Timing::starting_now(headers.get(TIMEOUT).and_then(|it| parse_timeout(it.as_bytes())));
+    let timing = Timing::of(&headers);
     Box::pin(async move {
         let answer = match message::read(body).await.and_then(message::decode) {
             Ok(input) => method(input, timing),

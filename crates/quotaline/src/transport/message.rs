@@ -21,17 +21,43 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 static ROOM: Semaphore = Semaphore::const_new(64 * MAX_BYTES);
 
 /// The protobuf of a body that must hold exactly one message.
-pub async fn read(mut body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+pub async fn read(body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+    unframe(read_body(body, wants_more_framed).await?)
+}
+
+/// A body that is a message by itself, such as one of JSON.
+pub async fn read_unframed(body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Status> {
+    check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
+    read_body(body, |so_far| check_size(so_far.len()).map(|_| true)).await
+}
+
+/// Whether to go on reading, given what has come.
+type WantsMore = fn(&[u8]) -> Result<bool, Status>;
+
+/// Bytes past the declared length end the reading, and `unframe` refuses them.
+fn wants_more_framed(so_far: &[u8]) -> Result<bool, Status> {
+    Ok(declared_length(so_far)?.is_none_or(|length| so_far.len() <= PREFIX_BYTES + length))
+}
+
+fn check_size(bytes: usize) -> Result<usize, Status> {
+    let too_many = || format!("the request has {bytes} bytes, and the limit is {MAX_BYTES}");
+    if bytes <= MAX_BYTES { Ok(bytes) } else { Err(Status::resource_exhausted(too_many())) }
+}
+
+async fn read_body(
+    mut body: impl Body<Data = Bytes> + Unpin,
+    wants_more: WantsMore,
+) -> Result<Bytes, Status> {
     // Nearly always the whole body has come already, in one piece. Then it needs no copy and no timer.
     let first = arrived(&mut body)?;
     // Some clients mark the end with an empty frame of its own.
     let second = if body.is_end_stream() { Bytes::new() } else { arrived(&mut body)? };
     if second.is_empty() && body.is_end_stream() {
-        return unframe(first);
+        return Ok(first);
     }
     let start = first.chain(second);
-    let whole = Box::pin(tokio::time::timeout(READ_TIMEOUT, read_rest(start, body, &ROOM))).await;
-    unframe(whole.map_err(|_| Status::deadline_exceeded("the request took too long to arrive"))??)
+    let whole = Box::pin(tokio::time::timeout(READ_TIMEOUT, read_rest(start, body, wants_more, &ROOM))).await;
+    whole.map_err(|_| Status::deadline_exceeded("the request took too long to arrive"))?
 }
 
 /// The next piece of `body`, or nothing if it has not come yet.
@@ -42,6 +68,7 @@ fn arrived(body: &mut (impl Body<Data = Bytes> + Unpin)) -> Result<Bytes, Status
 async fn read_rest(
     start: impl Buf,
     mut body: impl Body<Data = Bytes> + Unpin,
+    wants_more: WantsMore,
     room: &Semaphore,
 ) -> Result<Bytes, Status> {
     let take = |bytes: usize| {
@@ -51,8 +78,7 @@ async fn read_rest(
     let mut taken = take(start.remaining())?;
     let mut whole = BytesMut::new();
     whole.put(start);
-    // Bytes past the declared length end the reading, and `unframe` refuses them.
-    while declared_length(&whole)?.is_none_or(|length| whole.len() <= PREFIX_BYTES + length) {
+    while wants_more(&whole)? {
         let Some(frame) = body.frame().await else { break };
         let piece = data(frame)?;
         taken.merge(take(piece.len())?);
@@ -70,10 +96,7 @@ fn data<E>(frame: Result<Frame<Bytes>, E>) -> Result<Bytes, Status> {
 fn declared_length(framed: &[u8]) -> Result<Option<usize>, Status> {
     let Some(&[flag, ref length @ ..]) = framed.first_chunk::<PREFIX_BYTES>() else { return Ok(None) };
     match (flag, u32::from_be_bytes(*length) as usize) {
-        (0, length @ ..=MAX_BYTES) => Ok(Some(length)),
-        (0, length) => Err(Status::resource_exhausted(format!(
-            "the request has {length} bytes, and the limit is {MAX_BYTES}"
-        ))),
+        (0, length) => check_size(length).map(Some),
         (1, _) => Err(Status::unimplemented("the request is compressed; send it uncompressed")),
         _ => Err(Status::internal("the request is not framed as a gRPC message")),
     }
@@ -180,7 +203,8 @@ mod tests {
         let start = &b"\0\0\0\0\x02"[..];
         for (bytes, expected) in [(7, Ok(7)), (6, Err(Code::ResourceExhausted))] {
             let room = Semaphore::new(bytes);
-            let whole = read_rest(start, Full::new(Bytes::from_static(b"ab")), &room).await;
+            let whole =
+                read_rest(start, Full::new(Bytes::from_static(b"ab")), wants_more_framed, &room).await;
             assert_eq!(whole.map(|whole| whole.len()).map_err(|status| status.code()), expected);
             assert_eq!(room.available_permits(), bytes);
         }

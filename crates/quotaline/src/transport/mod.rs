@@ -4,6 +4,7 @@ mod body;
 mod client_tls;
 mod connection;
 pub mod grpc;
+pub mod json;
 mod listener;
 mod message;
 mod routes;
@@ -27,6 +28,15 @@ pub type Reply = BoxFuture<'static, Response>;
 pub trait Handler: Send + Sync + 'static {
     /// Runs on the connection's task, so all real work belongs in the returned future.
     fn handle(&self, request: Request) -> Reply;
+}
+
+/// A handler that boxes its own future, which a plain closure would box again.
+pub struct Boxed<F>(pub F);
+
+impl<F: Fn(Request) -> Reply + Send + Sync + 'static> Handler for Boxed<F> {
+    fn handle(&self, request: Request) -> Reply {
+        (self.0)(request)
+    }
 }
 
 impl<F, R> Handler for F
