@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Amount, Calendar, Span, Time};
+use crate::{Amount, Calendar, Priority, Reserve, Span, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Algorithm {
@@ -25,12 +25,18 @@ pub struct Limit {
     tag: u64,
     warm_up: Span,
     floor: f64,
+    // Every charge copies its limit, so these four are kept to one word together.
     in_flight: bool,
+    /// 0 is none.
+    target_latency_micros: u32,
+    reserve: Reserve,
+    priority: Priority,
 }
 
 impl Limit {
     pub const MAX_CAPACITY: Amount = Amount::new(1_000_000_000_000_000);
     pub const MIN_PERIOD: Span = Span::from_millis(10);
+    pub const MAX_TARGET_LATENCY: Span = Span::HOUR;
     /// A sliding window merges the charges that expire in the same one of this many parts of its period.
     pub const SLOTS: u64 = 64;
 
@@ -69,6 +75,26 @@ impl Limit {
         Self { floor: share.clamp(1e-9, 1.0), ..self }
     }
 
+    /// A reported response time above this lowers an adaptive bucket's rate.
+    pub fn with_target_latency(self, target: Span) -> Self {
+        Self { target_latency_micros: target.min(Self::MAX_TARGET_LATENCY).micros() as u32, ..self }
+    }
+
+    pub fn with_reserve(self, reserve: Reserve) -> Self {
+        Self { reserve, ..self }
+    }
+
+    /// Lowers the capacity of a whole limit to what a call of this priority may use.
+    #[inline]
+    pub fn narrow_to(&mut self, priority: Priority) {
+        if self.has_reserve() {
+            let withheld = self.reserve.withheld(self.capacity, priority);
+            if !withheld.is_zero() {
+                (self.capacity, self.priority) = (self.capacity - withheld, priority);
+            }
+        }
+    }
+
     /// The same counter under another capacity.
     pub fn with_capacity(self, capacity: Amount) -> Self {
         Self { capacity: capacity.min(Self::MAX_CAPACITY), ..self }
@@ -91,7 +117,18 @@ impl Limit {
         let mut tag = [0; 8];
         tag.copy_from_slice(&identity.finalize().as_bytes()[..8]);
         let (capacity, tag) = (capacity.min(Self::MAX_CAPACITY), u64::from_le_bytes(tag));
-        Self { algorithm, capacity, period, tag, warm_up: Span::ZERO, floor: 1.0, in_flight: false }
+        Self {
+            algorithm,
+            capacity,
+            period,
+            tag,
+            warm_up: Span::ZERO,
+            floor: 1.0,
+            in_flight: false,
+            target_latency_micros: 0,
+            reserve: Reserve::default(),
+            priority: Priority::High,
+        }
     }
 
     pub fn algorithm(&self) -> &Algorithm {
@@ -135,6 +172,25 @@ impl Limit {
 
     pub fn is_adaptive(&self) -> bool {
         self.floor < 1.0
+    }
+
+    pub fn target_latency(&self) -> Option<Span> {
+        (self.target_latency_micros > 0).then_some(Span::from_micros(self.target_latency_micros.into()))
+    }
+
+    pub fn has_reserve(&self) -> bool {
+        self.reserve != Reserve::default()
+    }
+
+    /// The priority that it was narrowed to. A whole limit is high.
+    pub fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    /// Whether a call may reserve what is yet to come back. A lower priority may not: its turns would
+    /// fill the bucket, and with it the share that it must leave alone.
+    pub fn has_turns(&self) -> bool {
+        self.is_bucket() && self.priority == Priority::High
     }
 
     /// Whether the two count the same thing, and differ at most in how much they allow.

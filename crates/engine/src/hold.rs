@@ -50,6 +50,11 @@ fn marker(ticket: &Ticket, amount: Amount, effect: Effect) -> Charge {
 }
 
 impl Engine {
+    /// A hold that lasts as long as the settings say.
+    pub fn hold<'a>(&self, domain: &'a [u8], claimants: &'a [Claimant]) -> Hold<'a> {
+        Hold { ttl: self.shared.settings.ticket_ttl.into(), claimants, domain }
+    }
+
     pub(crate) async fn issue_ticket(
         &self,
         charges: &[Charge],
@@ -65,8 +70,8 @@ impl Engine {
             held.map(|((charge, taken), claimant)| Item::new(charge, *taken, claimant)).collect();
         let in_flight = charges.iter().map(|charge| &charge.limit).filter(|limit| limit.is_in_flight());
         // What was taken without the store can be settled without it, but only here.
-        let shared =
-            attempt.verdict.basis == Basis::Exact && charges.iter().any(|it| it.scope == Scope::Shared);
+        let is_local = !charges.is_empty() && charges.iter().all(|it| it.scope == Scope::Local);
+        let shared = attempt.verdict.basis == Basis::Exact && !is_local;
         let ticket = Ticket {
             nonce: rand::random(),
             ttl: in_flight.map(Limit::period).fold(hold.ttl, Span::max),

@@ -24,8 +24,8 @@ const PAUSE: Span = Span::SECOND;
 pub(crate) fn life(limit: &Limit) -> Option<Span> {
     let life = (limit.period() / Limit::SLOTS).min(LONGEST_LIFE);
     let large = limit.capacity() > LARGEST_EXACT_LIMIT && limit.rate() > LARGEST_EXACT_LIMIT.get() as f64;
-    // A lease would run ahead of a warm-up, and on through a pause.
-    let steady = limit.warm_up() == Span::ZERO && !limit.is_adaptive();
+    // A lease would run ahead of a warm-up, and on through a pause. Priorities each see another limit.
+    let steady = limit.warm_up() == Span::ZERO && !limit.is_adaptive() && !limit.has_reserve();
     (large && steady && life >= SHORTEST_LIFE).then_some(life)
 }
 

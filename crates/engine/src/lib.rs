@@ -41,7 +41,7 @@ pub use clock::{Clock, SystemClock};
 pub use engine::{CallOptions, Engine};
 pub use hold::{Hold, SettleError, Settled};
 pub use memory_store::MemoryStore;
-pub use pace::Pace;
+pub use pace::{Pace, Queues};
 pub use pending::{Decision, Pending};
 pub use saved::SavedCounter;
 pub use settings::Settings;

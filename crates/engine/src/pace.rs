@@ -1,5 +1,7 @@
 //! How fast a counter lets calls through at present, and the feedback that changes it.
 
+use std::time::Duration;
+
 use quotaline_core::{Amount, Charge, Counter, Feedback, Span, Time, Verdict};
 
 use crate::engine::Shared;
@@ -16,14 +18,31 @@ pub struct Pace {
     pub wait: Option<Span>,
 }
 
+/// The calls that wait on this replica, summed up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Queues {
+    pub calls: usize,
+    /// The counters that they will charge.
+    pub counters: usize,
+    /// The most calls that wait for one counter.
+    pub deepest: usize,
+    /// How long until the last turn that is expected.
+    pub longest_wait: Duration,
+}
+
 impl Engine {
+    /// It looks at every counter that a call waits for.
+    pub fn queues(&self) -> Queues {
+        self.shared.waiting.queues()
+    }
+
     /// Goes by what this replica last saw, so [`Self::read`] the charge first.
     pub fn pace(&self, charge: &Charge) -> Pace {
         let limit = &charge.limit;
-        let (calls, amount) = self.shared.waiting.queued(&charge.key);
+        let (calls, amount) = self.shared.waiting.queued(charge);
         self.shared.inspect(charge, |counter, now| {
             // A bucket's level holds the turns already. Beyond its burst it may also hold a pause.
-            let (ahead, reserved) = match limit.is_bucket() {
+            let (ahead, reserved) = match limit.has_turns() {
                 true if counter.is_paused(now) => (Amount::ZERO, Amount::ZERO),
                 true => (Amount::ZERO, counter.used(limit, now) - limit.capacity()),
                 false => (amount, Amount::ZERO),

@@ -8,6 +8,8 @@ pub struct Settings {
     pub max_counters: usize,
     /// The most calls that wait for their turn at once. Any more are denied.
     pub max_waiting: usize,
+    /// How long a ticket can be settled, unless a limit on calls in flight needs longer.
+    pub ticket_ttl: Duration,
     /// How long a call waits for the store, and how long after its send a batch counts as failed.
     pub timeout: Duration,
     /// This many failed batches in a row open a shard's breaker.
@@ -22,6 +24,7 @@ impl Default for Settings {
         Self {
             max_counters: 2_000_000,
             max_waiting: 100_000,
+            ticket_ttl: Duration::from_secs(600),
             timeout: Duration::from_millis(500),
             failure_threshold: 5,
             open_time: Duration::from_secs(1),

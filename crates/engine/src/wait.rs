@@ -95,7 +95,7 @@ struct Waiter<'a> {
 }
 
 fn has_turns(charge: &Charge) -> bool {
-    charge.limit.is_bucket()
+    charge.limit.has_turns()
         && charge.role == Role::Required
         && charge.effect == Effect::Take
         && !charge.amount.is_zero()
@@ -146,7 +146,7 @@ impl<'a> Waiter<'a> {
         for (index, (charge, &ahead)) in self.charges.iter().zip(&seat.ahead).enumerate() {
             let limit = &charge.limit;
             if charge.role == Role::Required
-                && !limit.is_bucket()
+                && !limit.has_turns()
                 && !limit.is_in_flight()
                 && !ahead.is_zero()
             {
@@ -155,6 +155,7 @@ impl<'a> Waiter<'a> {
                     let wait = wait.zip(obstacle.wait).map(|(queue, other)| queue.max(other));
                     return Err(Obstacle { charge: index, wait, ..obstacle });
                 }
+                seat.expect(index, wait.unwrap_or_default());
             }
         }
         Ok(())
@@ -176,7 +177,10 @@ impl<'a> Waiter<'a> {
         self.front = None;
         let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn);
         if turn > Span::ZERO {
-            self.seat.iter_mut().for_each(|seat| seat.hold_turn(index, taken));
+            if let Some(seat) = &mut self.seat {
+                seat.hold_turn(index, taken);
+                seat.expect(index, turn);
+            }
             self.sleep(turn, Obstacle { basis, ..obstacle }).await?;
             self.seat.iter_mut().for_each(Seat::use_turn);
             if paced[0].limit.is_adaptive() && self.engine.is_paused(&paced[0], self.options).await {
@@ -212,6 +216,7 @@ impl<'a> Waiter<'a> {
         else {
             return Err(obstacle.with_some_wait());
         };
+        seat.expect(obstacle.charge, soonest);
         if self.front.as_ref().is_some_and(|(charge, _)| *charge == obstacle.charge) {
             return self.sleep(soonest.clamp(Span::from_millis(1), WINDOW_POLL), obstacle).await;
         }

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use quotaline_core::{Adjustment, Amount, Charge, CounterKey};
+use quotaline_core::{Adjustment, Amount, Charge, CounterKey, Priority, Span};
 use smallvec::SmallVec;
 use tokio::sync::{Mutex as FairMutex, SetOnce};
+use tokio::time::Instant;
 
+use crate::Queues;
 use crate::call::{Taken, adjust};
 use crate::engine::Shared;
 
@@ -29,11 +32,26 @@ struct State {
 #[derive(Default)]
 struct Line {
     calls: usize,
-    amount: Amount,
-    /// Held by the call that is next, where the counter has no turns to reserve.
-    front: Option<Arc<FairMutex<()>>>,
+    /// What they want of it, by priority.
+    amounts: [Amount; Priority::COUNT],
+    /// Held by the call that is next, where there are no turns to reserve. Each priority has its own, so
+    /// that none stands behind a call that must leave it room.
+    fronts: [Option<Arc<FairMutex<()>>>; Priority::COUNT],
+    /// When the last of them expects its turn.
+    due: Option<Instant>,
     /// A bucket's reserved turns in order, each with its receipt once its call has left without it.
     turns: BTreeMap<u64, Option<Taken>>,
+}
+
+impl Line {
+    /// What must be served before a new call with this charge.
+    fn ahead_of(&self, charge: &Charge) -> Amount {
+        self.amounts[rank(charge)..].iter().copied().sum()
+    }
+}
+
+fn rank(charge: &Charge) -> usize {
+    charge.limit.priority() as usize
 }
 
 impl WaitingRoom {
@@ -45,15 +63,28 @@ impl WaitingRoom {
         self.state.lock().seated
     }
 
-    /// How many calls wait for this counter, and for how much.
-    pub fn queued(&self, key: &CounterKey) -> (usize, Amount) {
-        self.state.lock().lines.get(key).map_or((0, Amount::ZERO), |line| (line.calls, line.amount))
+    pub fn queues(&self) -> Queues {
+        let state = self.state.lock();
+        let last_due = state.lines.values().filter_map(|line| line.due).max();
+        Queues {
+            calls: state.seated,
+            counters: state.lines.len(),
+            deepest: state.lines.values().map(|line| line.calls).max().unwrap_or(0),
+            longest_wait: last_due
+                .map_or(Duration::ZERO, |due| due.saturating_duration_since(Instant::now())),
+        }
+    }
+
+    /// How many calls wait for the charge's counter, and how much would be served before it.
+    pub fn queued(&self, charge: &Charge) -> (usize, Amount) {
+        let state = self.state.lock();
+        state.lines.get(&charge.key).map_or((0, Amount::ZERO), |line| (line.calls, line.ahead_of(charge)))
     }
 
     /// A charge that others already stand in line for, and that a new call must not try ahead of them.
     pub fn first_with_a_line(&self, charges: &[Charge]) -> Option<usize> {
         let state = self.state.lock();
-        let front = |charge: &Charge| state.lines.get(&charge.key)?.front.as_ref();
+        let front = |charge: &Charge| state.lines.get(&charge.key)?.fronts[rank(charge)].as_ref();
         charges.iter().position(|charge| front(charge).is_some_and(|front| front.try_lock().is_err()))
     }
 }
@@ -84,16 +115,24 @@ impl<'a> Seat<'a> {
         state.seated += 1;
         let join = |charge: &Charge| {
             let line = state.lines.entry(charge.key).or_default();
-            let ahead = line.amount;
-            (line.calls, line.amount) = (line.calls + 1, ahead + charge.amount);
+            let ahead = line.ahead_of(charge);
+            line.calls += 1;
+            line.amounts[rank(charge)] += charge.amount;
             ahead
         };
         Some(Self { shared, charges, ahead: charges.iter().map(join).collect(), turn: None })
     }
 
     pub fn front_of_line(&self, charge: usize) -> Arc<FairMutex<()>> {
-        let mut state = self.shared.waiting.state.lock();
-        state.lines.entry(self.charges[charge].key).or_default().front.get_or_insert_default().clone()
+        let (mut state, charge) = (self.shared.waiting.state.lock(), &self.charges[charge]);
+        state.lines.entry(charge.key).or_default().fronts[rank(charge)].get_or_insert_default().clone()
+    }
+
+    /// Notes how long the call expects to wait for this charge.
+    pub fn expect(&self, charge: usize, wait: Span) {
+        if let Some(line) = self.shared.waiting.state.lock().lines.get_mut(&self.charges[charge].key) {
+            line.due = line.due.max(Some(Instant::now() + Duration::from(wait)));
+        }
     }
 
     pub fn hold_turn(&mut self, charge: usize, taken: Taken) {
@@ -143,7 +182,8 @@ impl Drop for Seat<'_> {
         state.seated -= 1;
         for charge in self.charges {
             let Some(line) = state.lines.get_mut(&charge.key) else { continue };
-            (line.calls, line.amount) = (line.calls - 1, line.amount - charge.amount);
+            line.calls -= 1;
+            line.amounts[rank(charge)] -= charge.amount;
             if line.calls == 0 {
                 state.lines.remove(&charge.key);
             }

@@ -60,6 +60,7 @@ pub struct PolicyDef {
     pub cost_key: Option<String>,
     pub charge_denied: Option<bool>,
     pub on_store_failure: Option<OnStoreFailure>,
+    pub resettable: Option<bool>,
 }
 
 impl PolicyDef {
@@ -80,6 +81,7 @@ impl PolicyDef {
             cost_key: None,
             charge_denied: None,
             on_store_failure: None,
+            resettable: None,
         }
     }
 }

@@ -39,6 +39,7 @@ pub struct CounterName {
     pub policy: String,
     pub values: BTreeMap<String, String>,
     pub local: bool,
+    pub resettable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -91,6 +92,7 @@ impl fmt::Display for CounterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.policy)?;
         self.values.iter().try_for_each(|(name, value)| write!(f, " {name}={value:?}"))?;
+        f.write_str(if self.resettable { ", resettable" } else { "" })?;
         f.write_str(if self.local { ", in each process" } else { "" })
     }
 }

@@ -20,6 +20,10 @@ pub struct Label {
     pub policy_index: usize,
     /// Whether the call's plain `cost` is what it charges, and not a named one.
     pub by_cost: bool,
+    /// The named cost that it charges, in UTF-8. Empty if there is none.
+    pub cost_key: Bytes,
+    /// Whether Settle may clear its counter.
+    pub resettable: bool,
     pub shadow: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use jiff::tz::TimeZone;
-use quotaline_core::{Algorithm, Amount, Calendar, CalendarUnit, Limit, Span};
+use quotaline_core::{Algorithm, Amount, Calendar, CalendarUnit, Limit, Priority, Span};
 
 /// Why a limit cannot be built. `key` is the key of a limit's table that is at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -219,10 +219,17 @@ impl LimitDef {
 
 /// Such as `1h`, `90s` or `3month`.
 pub(crate) fn describe_period(limit: &Limit) -> String {
-    let micros = limit.period().micros();
-    let unit = UNITS.iter().find(|(length, unit, _)| match limit.algorithm() {
-        Algorithm::CalendarWindow(calendar) => *unit == Some(calendar.unit),
-        _ => *length <= Span::DAY && micros.is_multiple_of(length.micros()),
+    match limit.algorithm() {
+        Algorithm::CalendarWindow(calendar) => describe_span(limit.period(), Some(calendar.unit)),
+        _ => describe_span(limit.period(), None),
+    }
+}
+
+fn describe_span(span: Span, calendar_unit: Option<CalendarUnit>) -> String {
+    let micros = span.micros();
+    let unit = UNITS.iter().find(|(length, unit, _)| match calendar_unit {
+        Some(_) => *unit == calendar_unit,
+        None => *length <= Span::DAY && micros.is_multiple_of(length.micros()),
     });
     let (length, _, names) = unit.unwrap_or(&UNITS[UNITS.len() - 1]);
     format!("{}{}", micros as f64 / length.micros() as f64, names[0])
@@ -230,13 +237,35 @@ pub(crate) fn describe_period(limit: &Limit) -> String {
 
 /// Such as `50/1s token-bucket, burst 200`.
 pub fn describe_limit(limit: &Limit) -> String {
-    let algorithm = match limit.algorithm() {
-        Algorithm::SlidingWindow => "sliding-window".into(),
-        Algorithm::FixedWindow => "fixed-window".into(),
+    let (rate, period) = (limit.rate(), describe_period(limit));
+    let mut text = match limit.algorithm() {
+        _ if limit.is_in_flight() => format!("{rate} in flight, ttl {period}"),
+        Algorithm::SlidingWindow => format!("{rate}/{period} sliding-window"),
+        Algorithm::FixedWindow => format!("{rate}/{period} fixed-window"),
         Algorithm::CalendarWindow(calendar) => {
-            format!("fixed-window, {}", calendar.zone.iana_name().unwrap_or_default())
+            format!("{rate}/{period} fixed-window, {}", calendar.zone.iana_name().unwrap_or_default())
         }
-        Algorithm::TokenBucket { .. } => format!("token-bucket, burst {}", limit.capacity().get()),
+        Algorithm::TokenBucket { .. } => {
+            format!("{rate}/{period} token-bucket, burst {}", limit.capacity().get())
+        }
     };
-    format!("{}/{} {algorithm}", limit.rate(), describe_period(limit))
+    if limit.warm_up() > Span::ZERO {
+        text += &format!(", warm-up {}", describe_span(limit.warm_up(), None));
+    }
+    if limit.is_adaptive() {
+        // In single precision, which hides the rounding of the product.
+        text += &format!(", adaptive down to {}/{period}", (rate * limit.floor()) as f32);
+    }
+    if let Some(target) = limit.target_latency() {
+        text += &format!(", target latency {}", describe_span(target, None));
+    }
+    if limit.has_reserve() {
+        let [normal, low] = [Priority::Normal, Priority::Low].map(|priority| {
+            let mut limit = limit.clone();
+            limit.narrow_to(priority);
+            limit.capacity().get()
+        });
+        text += &format!(", up to {normal} for normal priority and {low} for low");
+    }
+    text
 }

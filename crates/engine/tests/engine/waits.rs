@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use quotaline_core::{Amount, Charge, Feedback, Limit, Namespace, Signal, Span};
+use quotaline_core::{Amount, Charge, Feedback, Limit, Namespace, Priority, Reserve, Signal, Span};
 use quotaline_engine::{Admission, CallOptions, Engine, Settings, Terms};
 use tokio::time::{Instant, timeout};
 
@@ -189,4 +189,25 @@ async fn a_pause_reported_elsewhere_also_holds_back_the_calls_that_have_turns() 
         answers.iter().map(|(allowed, at)| (*allowed, at / 10)).collect::<Vec<_>>(),
         [(true, 0), (true, 305), (true, 325)]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_of_low_priority_neither_takes_the_reserve_nor_stands_in_the_way() {
+    let size = Amount::new(4);
+    for limit in [Limit::token_bucket(4.0, Span::MINUTE, size), Limit::sliding_window(size, Span::MINUTE)] {
+        let high = [one(limit.with_reserve(Reserve { high_percent: 50, normal_percent: 0 }))];
+        let mut low = high.clone();
+        low[0].limit.narrow_to(Priority::Low);
+        let engine = local();
+        let replicas = [&engine];
+        let (lows, highs) = tokio::join!(at_once(&replicas, &low, 10, 3_600_000), async {
+            pass_ms(100).await;
+            let queues = engine.queues();
+            assert_eq!((queues.calls, queues.counters, queues.deepest), (8, 1, 8));
+            assert!(queues.longest_wait > Duration::from_secs(100), "{queues:?}");
+            at_once(&replicas, &high, 3, 1000).await
+        });
+        assert_eq!(highs, [(true, 0), (true, 0), (false, 0)]);
+        assert!(lows.is_sorted() && lows.iter().all(|(allowed, _)| *allowed), "{lows:?}");
+    }
 }

@@ -186,7 +186,15 @@ impl Compiler<'_, '_> {
         let policy_index = *self.policies.entry(policy.clone()).or_insert(next);
         let uses = self.header_names.entry(header_name.clone()).and_modify(|uses| *uses += 1).or_insert(1);
         let header_name = if *uses == 1 { header_name } else { format!("{header_name}:{uses}") }.into();
-        Label { policy, header_name, policy_index, by_cost: true, shadow }
+        Label {
+            policy,
+            header_name,
+            policy_index,
+            by_cost: true,
+            cost_key: Default::default(),
+            resettable: false,
+            shadow,
+        }
     }
 
     fn error(&mut self, path: &str, at: Option<&Location>, message: impl Into<String>, hint: &str) {

@@ -28,6 +28,7 @@ impl EnvoyDomain {
                 (text(entry.key), text(node.map_or(entry.value, |node| node.counted_value(entry))))
             });
             let counter = CounterName {
+                resettable: false,
                 policy: self.name.clone(),
                 values: values.collect(),
                 local: rule.scope == Scope::Local,

@@ -175,6 +175,8 @@ impl<'a> Compiler<'a> {
             header_name: Label::escape(&definition.name).into(),
             policy_index: id,
             by_cost: counting.cost_key.is_none(),
+            cost_key: counting.cost_key.clone().unwrap_or_default().into(),
+            resettable: self.inherited(id, |it| it.resettable).unwrap_or(false),
             shadow,
         };
         let (action, limits) = match &definition.outcome {
@@ -266,7 +268,10 @@ impl<'a> Compiler<'a> {
                 0 => Bytes::from(format!("{name}:{}", describe_period(limit))),
                 twins => Bytes::from(format!("{name}:{}:{}", describe_period(limit), twins + 1)),
             };
-            (limit.clone(), Label { header_name, ..label.clone() })
+            (
+                limit.clone(),
+                Label { header_name, by_cost: label.by_cost && !limit.is_in_flight(), ..label.clone() },
+            )
         });
         labelled.collect()
     }

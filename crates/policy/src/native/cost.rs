@@ -47,6 +47,20 @@ pub(super) fn price(call: &Call, counting: &Counting, used: DescriptorSet) -> Pr
     }
 }
 
+/// What a call takes of a limit on calls in flight: one place, whatever its cost. A question that costs
+/// nothing takes none, and nor does a refund or a cost that Envoy reports after the response.
+pub(super) fn places(call: &Call) -> Amount {
+    let starts = match *call {
+        Call::Attributes { cost, costs, .. } => {
+            !cost.is_zero() || costs.iter().any(|it| !it.amount.is_zero())
+        }
+        Call::Descriptors { descriptors, cost, .. } => descriptors
+            .iter()
+            .any(|it| cost_name(it).is_none() && !it.refund && !it.hits.unwrap_or(cost).is_zero()),
+    };
+    Amount::new(starts.into())
+}
+
 /// Refuses a cost that no policy knows. Envoy admits a call that gets an error, so there it is one only
 /// if the call has nothing else to be limited by.
 pub(super) fn check_names(call: &Call, known: &[String]) -> Result<(), CallError> {

@@ -92,6 +92,7 @@ impl<'d> Trace<'d> for Recorder<'d> {
             policy: domain.policies[counting.owner].name.clone(),
             values: names.zip(values.iter().map(|value| text(value))).collect(),
             local: counting.scope == Scope::Local,
+            resettable: policy.limits.iter().any(|(_, label)| label.resettable),
         };
         let ancestors = std::iter::successors(policy.parent, |id| domain.policies[*id].parent);
         let applied = Applied {

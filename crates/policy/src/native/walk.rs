@@ -243,12 +243,16 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
         self.trace.applied(policy, &values, price.amount);
         let role = if policy.shadow { Role::Shadow(self.group_of(policy)) } else { Role::Required };
         for (limit, label) in &policy.limits {
+            let (amount, effect) = match limit.is_in_flight() {
+                true => (cost::places(self.call), Effect::Take),
+                false => (price.amount, price.effect),
+            };
             let charge = Charge {
                 role,
-                effect: price.effect,
+                effect,
                 scope: counting.scope,
                 on_store_failure: counting.on_store_failure,
-                ..Charge::new(counter, limit.clone(), price.amount)
+                ..Charge::new(counter, limit.clone(), amount)
             };
             self.add(charge, Origin { label, descriptors: price.descriptors })?;
         }

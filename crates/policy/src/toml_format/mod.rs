@@ -1,5 +1,6 @@
 //! The native format: `[[policy]]` and `[domain.NAME]` tables.
 
+mod pacing;
 mod policy;
 mod reader;
 

@@ -9,7 +9,7 @@ use crate::{
     Rate,
 };
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "domain",
     "name",
     "match",
@@ -23,9 +23,12 @@ const KEYS: [&str; 13] = [
     "cost_key",
     "charge_denied",
     "on_store_failure",
+    "resettable",
 ];
-const KEYS_OF_LIMITS_ONLY: [&str; 6] =
-    ["limits", "per", "scope", "cost_key", "charge_denied", "on_store_failure"];
+const KEYS_OF_LIMITS_ONLY: [&str; 7] =
+    ["limits", "per", "scope", "cost_key", "charge_denied", "on_store_failure", "resettable"];
+const LIMIT_KEYS: [&str; 9] =
+    ["rate", "algorithm", "burst", "time_zone", "warm_up", "adaptive", "reserve", "in_flight", "ttl"];
 const PATTERN_KEYS: [&str; 5] = ["exact", "prefix", "regex", "cidr", "present"];
 
 const ACTIONS: [(&str, Action); 2] = [("exempt", Action::Exempt), ("deny", Action::Deny)];
@@ -62,6 +65,7 @@ impl Reader<'_> {
             cost_key: get("cost_key").and_then(|it| self.name(it)),
             charge_denied: get("charge_denied").and_then(|it| self.boolean(it)),
             on_store_failure: get("on_store_failure").and_then(|it| self.choice(it, &FALLBACKS)),
+            resettable: get("resettable").and_then(|it| self.boolean(it)),
             ..PolicyDef::new(domain?, name?, outcome, location)
         })
     }
@@ -88,22 +92,31 @@ impl Reader<'_> {
     }
 
     fn limit(&mut self, field: Field) -> Option<Located<Limit>> {
-        let definition = match field.value.get_ref() {
-            DeValue::String(_) => self.rate(field)?.into(),
-            DeValue::Table(table) => self.limit_table(field, table)?,
+        let limit = match field.value.get_ref() {
+            DeValue::String(_) => self.rate(field).and_then(|rate| self.build(field, &rate.into()))?,
+            DeValue::Table(table) => {
+                let limit = self.limit_table(field, table)?;
+                self.paced(limit, table)
+            }
             _ => {
                 self.wrong_type(field, "a limit", "write \"100/m\" or { rate = \"100/m\" }");
                 return None;
             }
         };
-        let limit = definition.build().map_err(|error| self.limit_error(field, error)).ok()?;
         Some(self.located(field, limit))
     }
 
-    fn limit_table(&mut self, field: Field, table: &DeTable) -> Option<LimitDef> {
+    fn build(&mut self, field: Field, definition: &LimitDef) -> Option<Limit> {
+        definition.build().map_err(|error| self.limit_error(field, error)).ok()
+    }
+
+    fn limit_table(&mut self, field: Field, table: &DeTable) -> Option<Limit> {
         let before = self.problems.0.len();
-        self.check_keys(table, &["rate", "algorithm", "burst", "time_zone"]);
+        self.check_keys(table, &LIMIT_KEYS);
         let get = |key| Field::of(table, key);
+        if let Some(count) = get("in_flight") {
+            return self.in_flight_limit(count, table);
+        }
         if get("rate").is_none() {
             self.report(field, "the limit has no `rate`", "add rate = \"100/m\"");
         }
@@ -114,7 +127,7 @@ impl Reader<'_> {
             time_zone: get("time_zone").and_then(|it| self.text(it)).map(str::to_owned),
             rate: rate?,
         };
-        (self.problems.0.len() == before).then_some(definition)
+        if self.problems.0.len() == before { self.build(field, &definition) } else { None }
     }
 
     fn rate(&mut self, field: Field) -> Option<Rate> {

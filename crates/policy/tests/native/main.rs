@@ -5,6 +5,7 @@ mod explain;
 mod limits;
 mod matching;
 mod overrides;
+mod pacing;
 mod problems;
 mod properties;
 mod support;

@@ -16,7 +16,7 @@ pub use given::Given;
 pub use reader::Chosen;
 pub use secret::Secret;
 pub use settings::{
-    Counters, Listen, Log, LogFormat, LogLevel, Settings, StateDir, Tls, TlsFiles, Valkey, ValkeyMode,
+    Counters, Listen, Log, LogFormat, LogLevel, Pacing, Settings, StateDir, Tls, TlsFiles, Valkey, ValkeyMode,
 };
 pub use setup::{Configuration, Setup};
 pub use value::parse_duration;

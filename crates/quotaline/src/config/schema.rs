@@ -14,6 +14,10 @@ pub fn read(reader: &mut Reader, settings: &mut Settings) {
     reader.set(&mut settings.log.level, "log.level", value::log_level);
     reader.set(&mut settings.log.format, "log.format", value::log_format);
     reader.set(&mut settings.counters.max, "counters.max", |text| value::number(text, 1..=4_000_000_000));
+    reader.set(&mut settings.pacing.max_waiting, "pacing.max_waiting", |text| {
+        value::number(text, 0..=10_000_000)
+    });
+    reader.set(&mut settings.pacing.ticket_ttl, "pacing.ticket_ttl", value::positive_duration);
     settings.valkey = read_valkey(reader).or(settings.valkey.take());
     reader.set(&mut settings.threads, "threads", value::threads);
     if let Some(rules) = reader.list("rules", value::text) {

@@ -12,6 +12,7 @@ pub struct Settings {
     pub tls: Tls,
     pub log: Log,
     pub counters: Counters,
+    pub pacing: Pacing,
     /// Without it, this process does all the counting.
     pub valkey: Option<Valkey>,
     /// Files and folders of rules, beside those of the main file.
@@ -98,6 +99,21 @@ pub struct Counters {
 impl Default for Counters {
     fn default() -> Self {
         Self { max: 2_000_000 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pacing {
+    /// The most calls that wait for their turn at once.
+    pub max_waiting: usize,
+    /// How long the ticket of a hold can be settled.
+    pub ticket_ttl: Duration,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        let quotaline_engine::Settings { max_waiting, ticket_ttl, .. } = Default::default();
+        Self { max_waiting, ticket_ttl }
     }
 }
 

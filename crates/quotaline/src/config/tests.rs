@@ -47,6 +47,9 @@ level = "DEBUG"
 format = "json"
 [counters]
 max = "500"
+[pacing]
+max_waiting = 7
+ticket_ttl = "1h"
 [valkey]
 url = "valkeys://one:26379"
 mode = "sentinel"
@@ -108,6 +111,7 @@ fn reads_every_setting_with_paths_relative_to_the_file() {
         tls: Tls { grpc: None, http: Some(http) },
         log: Log { level: LogLevel::Debug, format: LogFormat::Json },
         counters: Counters { max: 500 },
+        pacing: super::Pacing { max_waiting: 7, ticket_ttl: Duration::from_secs(3600) },
         valkey: Some(valkey),
         rules: vec![beside("rules")],
         state_dir: StateDir::Given("/var/state".into()),

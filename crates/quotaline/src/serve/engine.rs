@@ -13,17 +13,22 @@ use crate::config::{Secret, Settings, Valkey, ValkeyMode};
 
 /// With Valkey, this ends once the first attempt to reach it has succeeded or failed.
 pub async fn start(settings: &Settings) -> anyhow::Result<Engine> {
-    let (max_counters, clock) = (settings.counters.max, Arc::new(SystemClock::new()));
+    let clock = Arc::new(SystemClock::new());
+    let tuning = quotaline_engine::Settings {
+        max_counters: settings.counters.max,
+        max_waiting: settings.pacing.max_waiting,
+        ticket_ttl: settings.pacing.ticket_ttl,
+        ..Default::default()
+    };
     let Some(valkey) = &settings.valkey else {
-        return Ok(Engine::local(quotaline_engine::Settings { max_counters, ..Default::default() }, clock));
+        return Ok(Engine::local(tuning, clock));
     };
     let tuning = quotaline_engine::Settings {
-        max_waiting: quotaline_engine::Settings::default().max_waiting,
-        max_counters,
         timeout: valkey.timeout,
         failure_threshold: valkey.failure_threshold.get(),
         open_time: valkey.open_time,
         probe_timeout: valkey.probe_timeout,
+        ..tuning
     };
     let engine = Engine::shared(tuning, clock, Arc::new(ValkeyStore::new(store_settings(valkey)?)?));
     info!(mode = ?valkey.mode, "Sharing limits through Valkey at {}", place(&valkey.url));
