@@ -95,24 +95,20 @@ async fn with_one_shard_down_the_others_stay_exact() {
 #[tokio::test]
 async fn a_dead_primary_is_replaced_though_it_was_the_only_seed() {
     let mut cluster = Cluster::start(VALKEY);
-    let replicas: [_; 2] = replicas(&on(&cluster)).await;
+    let replicas: [_; 2] = replicas(&(on(&cluster) + "failure_threshold = 1")).await;
     let load = Load::start(&replicas).await;
     assert_eq!(spend_everywhere(&replicas).await, 1000);
     wait_for_copy(&cluster.nodes[0], &cluster.nodes[Cluster::STANDBY]);
 
     cluster.kill(0);
-    wait_for("the standby's promotion", || {
-        says(&cluster.nodes[Cluster::STANDBY], &["INFO", "replication"], "role:master").then_some(())
+    wait_for("all to know of the promotion", || {
+        cluster.nodes[1..].iter().all(|node| !says(node, &["CLUSTER", "NODES"], "slave")).then_some(())
     });
-    let mut seen_half_moved = 0;
-    let moved = eventually("the breaker to close", async || {
-        let page = replicas[0].get("/metrics").await;
-        seen_half_moved += u32::from(page.metric("quotaline_store_shards", &[]) > 3.0);
-        page.metric(OPEN_BREAKERS, &[]) == 0.0
-    });
-    tokio::join!(assert_counting_together(&replicas), moved);
-    assert!(seen_half_moved <= 1, "the shard's slots came back one by one");
     cluster.settle();
+    let failures = replicas[0].metric(STORE_FAILURES, &[]).await;
+    assert_counting_together(&replicas).await;
+    let further = replicas[0].metric(STORE_FAILURES, &[]).await - failures;
+    assert!(further <= 1.0, "{further} probes failed, though the next should bring back the whole shard");
 
     assert_eq!(spend_everywhere(&replicas).await, 0);
     let admitted = load.stop().await;

@@ -28,6 +28,12 @@ struct Route {
     doubted: bool,
 }
 
+impl Route {
+    fn server(&self) -> Option<*const Node> {
+        self.node.as_ref().map(Arc::as_ptr)
+    }
+}
+
 pub(super) struct Routes {
     topology: Topology,
     template: ConnectionInfo,
@@ -85,8 +91,11 @@ impl Routes {
         self.table.lock()[partition.index()].clone()
     }
 
+    /// Doubts the partition's whole shard, as any of its partitions may send the next probe.
     pub fn doubt(&self, partition: Partition) {
-        self.table.lock()[partition.index()].doubted = true;
+        let mut table = self.table.lock();
+        let failed = table[partition.index()].server();
+        table.iter_mut().filter(|route| route.server() == failed).for_each(|route| route.doubted = true);
     }
 
     pub fn distrust(&self, partition: Partition) {
@@ -158,9 +167,9 @@ impl Routes {
             table.iter().filter_map(|route| route.node.clone()).find(|other| other.address == node.address);
         let node = shared.unwrap_or(node);
         table[partition.index()] = Route { node: Some(node.clone()), doubted: false };
-        let server = |route: &Route| route.node.as_ref().map(Arc::as_ptr);
         for (route, shard) in table.iter().zip(&self.shards) {
-            shard.store(table.iter().position(|other| server(other) == server(route)).unwrap_or(0), Relaxed);
+            shard
+                .store(table.iter().position(|other| other.server() == route.server()).unwrap_or(0), Relaxed);
         }
         node
     }
