@@ -80,6 +80,7 @@ impl Figure {
             Self::LongestWait => round.longest_wait_ms,
             Self::ProcessBytes => round.process_bytes_a_decision,
             Self::StoreBytes => round.store_bytes_a_decision,
+            Self::Resident => round.resident_bytes as f64 / 1e6,
         }
     }
 
@@ -88,6 +89,7 @@ impl Figure {
             Self::Rate => (0, "/s"),
             Self::P99 | Self::LongestWait => (2, " ms"),
             Self::ProcessBytes | Self::StoreBytes => (0, " B"),
+            Self::Resident => (0, " MB"),
         };
         show(median(rounds.iter().map(|round| self.of(round))), decimals, unit)
     }

@@ -8,10 +8,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use quotaline_testing::{Port, Process, Signal, Valkey, command};
+use quotaline_testing::{Port, Process, Signal, Valkey, command, wait_for};
 use tempfile::TempDir;
 
-use crate::load::{Load, Tally};
+use crate::load::{Crowd, Load, Tally};
 use crate::machine::{Cores, cpu_time, resident_bytes};
 use crate::rules;
 use crate::work::{Disturbance, Door, Length, Work};
@@ -20,6 +20,7 @@ const WARM_UP: Length = Length::Time(Duration::from_millis(500));
 
 /// Envoy's protocol does not mark degraded answers, so we ask the server.
 const DEGRADED_METRIC: &str = "quotaline_degraded_calls_total";
+const WAITING_METRIC: &str = "quotaline_waiting_calls";
 
 pub enum Server {
     Baseline,
@@ -37,6 +38,7 @@ pub struct Measures {
     pub store_commands_a_second: Option<f64>,
     pub process_bytes_a_decision: f64,
     pub store_bytes_a_decision: f64,
+    pub resident_bytes: u64,
     pub allowed: u64,
     pub most_allowed: u64,
     pub errors: u64,
@@ -67,6 +69,9 @@ impl<'a> Round<'a> {
         let (grpc, http, directory) = (Port::reserve(), Port::reserve(), TempDir::new()?);
         let store = work.has_store.then(Valkey::start);
         let rules = write_rules(directory.path(), &work, door, 0)?;
+        if work.waiting > 0 {
+            std::fs::write(rules.join("crowd.toml"), Crowd::RULES)?;
+        }
         let mut command = server.command(&grpc, &http, &rules, store.as_ref())?;
         command.current_dir(&directory);
         let mut process = cores.spawn_server(command)?;
@@ -79,6 +84,7 @@ impl<'a> Round<'a> {
     }
 
     fn measure_running(&self) -> anyhow::Result<Measures> {
+        let crowd = (self.work.waiting > 0).then(|| self.gather_crowd()).transpose()?;
         let mut load = Load::connect(self.grpc.address(), &self.work, self.door)?;
         let began = SystemTime::UNIX_EPOCH.elapsed()?;
         // Memory is measured from an empty table, so that spare capacity counts.
@@ -87,6 +93,8 @@ impl<'a> Round<'a> {
         let before = self.gauges()?;
         let tally = self.run_disturbed(&mut load)?;
         let after = self.gauges()?;
+        let is_whole = crowd.is_none() || self.metric(WAITING_METRIC)? == self.work.waiting;
+        anyhow::ensure!(is_whole, "some of the waiting calls have left");
         let windows = self.windows_between(began, SystemTime::UNIX_EPOCH.elapsed()?);
 
         let (decisions, seconds) = (tally.answered() as f64, tally.elapsed.as_secs_f64());
@@ -100,11 +108,22 @@ impl<'a> Round<'a> {
             store_commands_a_second: self.store.as_ref().map(|_| commands / seconds),
             process_bytes_a_decision: each(before.process_bytes, after.process_bytes),
             store_bytes_a_decision: each(before.store_bytes, after.store_bytes),
+            resident_bytes: after.process_bytes,
             allowed: warm_up.allowed + tally.allowed,
             most_allowed: rules::most_allowed(&self.work, load.asked(), windows),
             errors: warm_up.errors + tally.errors,
-            degraded: self.degraded()?,
+            degraded: self.metric(DEGRADED_METRIC)?,
         })
+    }
+
+    fn gather_crowd(&self) -> anyhow::Result<Crowd> {
+        let mut crowd = Crowd::gather(self.grpc.address(), self.work.waiting)?;
+        let mut is_whole = || -> anyhow::Result<bool> {
+            crowd.flush()?;
+            Ok(self.metric(WAITING_METRIC)? == self.work.waiting)
+        };
+        wait_for("all calls to wait", || is_whole().map(|whole| whole.then_some(())).transpose())?;
+        Ok(crowd)
     }
 
     fn run_disturbed(&self, load: &mut Load) -> anyhow::Result<Tally> {
@@ -160,14 +179,15 @@ impl<'a> Round<'a> {
         })
     }
 
-    fn degraded(&self) -> anyhow::Result<u64> {
+    /// The sum of its series. 0 for another server than ours.
+    fn metric(&self, name: &str) -> anyhow::Result<u64> {
         let Server::Quotaline(_) = self.server else { return Ok(0) };
         let (mut socket, mut page) = (TcpStream::connect(self.http.address())?, String::new());
         socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
         socket.read_to_string(&mut page)?;
-        let series = page.lines().filter(|line| line.starts_with(DEGRADED_METRIC));
+        let series = page.lines().filter(|line| line.starts_with(name));
         let counts: Vec<u64> = series.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect();
-        anyhow::ensure!(!counts.is_empty(), "the server has no metric {DEGRADED_METRIC}");
+        anyhow::ensure!(!counts.is_empty(), "the server has no metric {name}");
         Ok(counts.iter().sum())
     }
 }

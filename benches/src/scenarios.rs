@@ -30,6 +30,8 @@ pub enum Figure {
     LongestWait,
     ProcessBytes,
     StoreBytes,
+    /// All of the server's memory, at the end of the round.
+    Resident,
 }
 
 const MILLION: u64 = 1_000_000;
@@ -71,6 +73,7 @@ const BUSY: Work = Work { keys: Keys::Uniform(30), has_store: true, ..MEMORY };
 const NEW_IN_MEMORY: Work = Work { rules: &[per("user", 100)], keys: Keys::New, ..Work::USUAL };
 const NEW: Work = Work { has_store: true, ..NEW_IN_MEMORY };
 const MANY_POLICIES: Work = Work { tenants: Some(10_000), ..MEMORY };
+const CROWDED: Work = Work { waiting: 50_000, ..MEMORY };
 
 const fn speed(name: &'static str, about: &'static str, target: &'static str, work: Work) -> Scenario {
     Scenario { name, about, work, against: Against::Baseline, figure: Figure::Rate, target }
@@ -172,6 +175,11 @@ pub const SCENARIOS: &[Scenario] = &[
         .against(Against::Quotaline(MEMORY)),
     speed("connections", "40 connections against 4", "0.8x", Work { connections: 40, ..MEMORY })
         .against(Against::Quotaline(MEMORY)),
+    speed("waiting", "With 50,000 calls waiting against none", "0.9x", CROWDED)
+        .against(Against::Quotaline(MEMORY)),
+    speed("waiting-size", "The server's memory with 50,000 calls waiting", "200 MB", CROWDED)
+        .judged_by(Figure::Resident)
+        .against(Against::Nothing),
     speed(
         "growth",
         "The longest wait while new keys come at 20,000 a second and, after a minute, expire",

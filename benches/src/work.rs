@@ -88,13 +88,16 @@ pub struct Work {
     pub timeout: Duration,
     pub length: Length,
     pub disturbance: Option<Disturbance>,
+    /// Further calls, which wait for their turn all through the round.
+    pub waiting: u64,
 }
 
 impl Work {
     /// Whether the door's protocol and format can express this work.
     pub fn fits(&self, door: Door) -> bool {
         let needs_native = self.rules.iter().any(|rule| rule.is_local || rule.algorithm.is_some());
-        !(needs_native && door.reads_yaml() || self.batch.is_some() && door.speaks_envoy())
+        let needs_check = self.waiting > 0 && door != Door::Check;
+        !(needs_check || needs_native && door.reads_yaml() || self.batch.is_some() && door.speaks_envoy())
     }
 
     /// The same calls, one at a time, for a server that has no store and no rules.
@@ -118,5 +121,6 @@ impl Work {
         timeout: Duration::from_secs(5),
         length: Length::Time(Duration::from_secs(3)),
         disturbance: None,
+        waiting: 0,
     };
 }

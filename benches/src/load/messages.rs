@@ -110,7 +110,7 @@ impl Template {
     pub fn new(work: &Work, door: Door) -> Self {
         let method = Method::of(work, door);
         let message = encode(work, door, method);
-        let body = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
+        let body = framed(&message);
         let rules = work.rules.iter().map(|rule| (rule.attribute, rule.values));
         let mut slots = Vec::new();
         for (attribute, values) in rules.chain(work.tenants.map(|tenants| (TENANT, tenants))) {
@@ -140,6 +140,10 @@ impl Template {
         }
         &self.body
     }
+}
+
+pub fn framed(message: &[u8]) -> Vec<u8> {
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat()
 }
 
 fn placeholder(attribute: &str) -> String {

@@ -1,6 +1,7 @@
 //! The load generator: one thread, many connections, flat out or at a fixed rate.
 
 mod connection;
+mod crowd;
 mod keys;
 mod messages;
 
@@ -12,6 +13,7 @@ use hdrhistogram::Histogram;
 use nix::poll::ppoll;
 
 use self::connection::{Connection, Headers};
+pub use self::crowd::Crowd;
 pub use self::keys::KeyPicker;
 pub use self::messages::value_text;
 use self::messages::{Method, Template};

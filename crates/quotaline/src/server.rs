@@ -46,7 +46,7 @@ impl Server {
         let limiter = Arc::new(Limiter::new(rules, engine.clone(), Arc::clone(&metrics)));
         let (health, draining) = (HealthReporter::new(), CancellationToken::new());
         let grpc = Listener::bind("grpc", &listen.grpc, tls.grpc.as_ref(), listen)?;
-        let mut routes = operations::routes(metrics.registry().clone(), draining.clone());
+        let mut routes = operations::routes(metrics.registry().clone(), engine.clone(), draining.clone());
         json::add_routes(&mut routes, &limiter);
         Ok(Self {
             ports: vec![(grpc, Arc::new(GrpcDoors::new(Arc::clone(&limiter), health.clone())?))],
@@ -141,6 +141,7 @@ impl Server {
         report(&self.health, ServingStatus::NotServing).await;
         tokio::time::sleep(self.listen.drain_delay).await;
         stop.cancel();
+        self.engine.stop_waiting();
         for name in HEALTH_NAMES {
             // This ends the Watch streams, which would hold their connections open for the whole grace.
             self.health.clear_service_status(name).await;

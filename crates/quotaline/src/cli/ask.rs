@@ -22,7 +22,8 @@ Exits with 0 if the call is allowed, 1 if it is denied, 2 on an error.
 
 Examples:
   quotaline check api user=ann
-  quotaline check api org=acme path=/v1/chat --cost tokens=1200";
+  quotaline check api org=acme path=/v1/chat --cost tokens=1200
+  quotaline check poller url=http://device-1/status --wait 2s";
 
 #[derive(clap::Args)]
 #[command(after_help = CHECK_NOTES)]
@@ -31,6 +32,9 @@ pub struct Check {
     call: Call,
     #[command(flatten)]
     costs: Costs,
+    /// Wait up to this long for a turn, on top of --timeout
+    #[arg(long, value_name = "TIME", value_parser = crate::config::parse_duration)]
+    wait: Option<Duration>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -59,9 +63,11 @@ impl Check {
             descriptors,
             cost: self.costs.plain(),
             costs: self.costs.named().map(|(name, amount)| (name.into(), amount)).collect(),
+            max_wait: self.wait.and_then(|wait| wait.try_into().ok()),
             ..Default::default()
         };
-        let reply = self.connection.call(async |mut client| {
+        let connection = self.connection.allowing(self.wait.unwrap_or_default());
+        let reply = connection.call(async |mut client| {
             let send = async |map, list: Vec<_>| match self.costs.named().next() {
                 Some(_) if !list.is_empty() => Err(tonic::Status::invalid_argument(NAMED_COST_REFUSED)),
                 _ => client.check_limit(request(map, list)).await,
@@ -122,7 +128,9 @@ fn check_text(reply: &CheckLimitResponse) -> String {
         (false, _, None) if reply.limits.is_empty() => return "denied by a policy's action".into(),
         (false, _, None) => "denied, and waiting will not help".into(),
     };
-    format!("{verdict}\n{}", quota_text(&quota_of(reply)))
+    let waited = duration(reply.waited).filter(|waited| !waited.is_zero());
+    let waited = waited.map(|it| format!(" (waited {})", output::duration(it))).unwrap_or_default();
+    format!("{verdict}{waited}\n{}", quota_text(&quota_of(reply)))
 }
 
 fn quota_text(quota: &GetQuotaResponse) -> String {
@@ -145,11 +153,21 @@ fn limit_row(limit: &LimitStatus) -> [String; 6] {
     let number = |number: Option<u64>| number.map_or("-".into(), |number| number.to_string());
     let time = |field| duration(field).filter(|it| !it.is_zero()).map_or("-".into(), output::duration);
     let burst = limit.burst.map(|burst| format!(", burst {burst}")).unwrap_or_default();
-    let notes = [(limit.exceeded, "exceeded"), (limit.shadow, "shadow")];
-    let notes: Vec<_> = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    let per = if limit.in_flight { " in flight, ttl " } else { "/" };
+    let slowed = limit.rate_in_force.filter(|rate| *rate < limit.limit);
+    let notes = [
+        limit.exceeded.then(|| "exceeded".into()),
+        limit.shadow.then(|| "shadow".into()),
+        slowed.map(|rate| format!("slowed to {}/{}", rate as f32, time(limit.period))),
+        limit.queue_depth.filter(|depth| *depth > 0).map(|depth| format!("{depth} waiting")),
+        duration(limit.wait)
+            .filter(|it| !it.is_zero())
+            .map(|it| format!("next turn in {}", output::duration(it))),
+    ];
+    let notes: Vec<String> = notes.into_iter().flatten().collect();
     [
         limit.policy.escape_debug().to_string(),
-        format!("{}/{}{burst}", limit.limit, time(limit.period)),
+        format!("{}{per}{}{burst}", limit.limit, time(limit.period)),
         number(limit.used),
         number(limit.remaining),
         time(limit.reset_after),
@@ -161,6 +179,7 @@ fn check_json(reply: &CheckLimitResponse) -> Value {
     let mut json = quota_json(&quota_of(reply));
     json["allowed"] = reply.allowed().into();
     json["retry_after_seconds"] = seconds(reply.retry_after).into();
+    json["waited_seconds"] = seconds(reply.waited).into();
     json["remaining"] = reply.remaining.into();
     json["headers"] = json!(BTreeMap::from_iter(&reply.headers));
     json
@@ -178,6 +197,10 @@ fn quota_json(quota: &GetQuotaResponse) -> Value {
             "reset_after_seconds": seconds(limit.reset_after),
             "exceeded": limit.exceeded,
             "shadow": limit.shadow,
+            "in_flight": limit.in_flight,
+            "rate_in_force": limit.rate_in_force,
+            "queue_depth": limit.queue_depth,
+            "wait_seconds": seconds(limit.wait),
         })
     };
     json!({

@@ -13,7 +13,7 @@ use crate::transport::ClientTls;
 
 pub type Client = RateLimiterServiceClient<Channel>;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The server's gRPC address: HOST:PORT or unix:PATH
@@ -40,6 +40,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The same, with time for a call that waits.
+    pub fn allowing(&self, wait: Duration) -> Self {
+        Self { timeout: self.timeout + wait, ..self.clone() }
+    }
+
     /// Connects and runs `call`, all within the timeout.
     pub fn call<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T, Status>) -> anyhow::Result<T> {
         let exchange = async {

@@ -1,6 +1,7 @@
 //! Quotaline's own protocol: CheckLimit, BatchCheckLimit and GetQuota.
 
 use std::future::ready;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -17,7 +18,7 @@ use quotaline_proto::wire::v1::{
 use smallvec::SmallVec;
 use tonic::Status;
 
-use super::{duration, excerpt, profile};
+use super::{duration, excerpt, pacing, profile};
 use crate::limiter::{Applied, Begun, Door, Outcome, Question, Refusal, Snapshot};
 use crate::transport::grpc::Timing;
 
@@ -25,14 +26,23 @@ pub const MAX_BATCH: usize = 1000;
 /// A status travels in a header, which gRPC clients cap at 8 KiB.
 const MAX_DOMAINS_NAMED: usize = 20;
 
-pub async fn check_limit(
-    snapshot: &Snapshot,
+/// It takes the snapshot, so that a call that waits can let go of it, and so it times the request itself.
+pub fn check_limit(
+    snapshot: Arc<Snapshot>,
     request: CheckLimitRequest,
     timing: Timing,
-) -> Result<CheckLimitResponse, Status> {
-    let reply =
-        begin(snapshot, Door::Check, &request, timing)?.reply(|outcome| check_response(outcome, &request));
-    Ok(reply.await)
+) -> impl Future<Output = Result<CheckLimitResponse, Status>> + Send {
+    if pacing::waits_or_holds(&request) {
+        let admitted = pacing::admit(&snapshot, Door::Check, &request, timing);
+        return Either::Right(async { Ok(admitted?.await) });
+    }
+    Either::Left(async move {
+        let reply = begin(&snapshot, Door::Check, &request, timing)?
+            .reply(|outcome| check_response(outcome, &request));
+        let response = reply.await;
+        snapshot.metrics().time_request(Door::Check, timing);
+        Ok(response)
+    })
 }
 
 pub async fn batch_check_limit(
@@ -45,12 +55,18 @@ pub async fn batch_check_limit(
         let message = format!("requests: there are {count}, and at most {MAX_BATCH} are allowed");
         return Err(invalid(snapshot, Door::Batch, message));
     }
-    // All begin before any is awaited, so they are charged in order and share a trip to the store.
-    let items = request.requests.iter().map(|item| match begin(snapshot, Door::Batch, item, timing) {
-        Ok(begun) => {
-            Either::Left(begun.reply(|outcome| result::Outcome::Response(check_response(outcome, item))))
+    // All begin before the first has its answer, so they are charged in order and share a trip to the store.
+    let items = request.requests.iter().map(|item| {
+        let begun = if pacing::waits_or_holds(item) {
+            pacing::admit(snapshot, Door::Batch, item, timing).map(Either::Right)
+        } else {
+            begin(snapshot, Door::Batch, item, timing)
+                .map(|begun| Either::Left(begun.reply(|outcome| check_response(outcome, item))))
+        };
+        match begun {
+            Ok(response) => Either::Left(response.map(result::Outcome::Response)),
+            Err(status) => Either::Right(ready(result::Outcome::Error(batch_error(&status)))),
         }
-        Err(status) => Either::Right(ready(result::Outcome::Error(batch_error(&status)))),
     });
     let outcomes = await_all(items).await;
     let results = outcomes.into_iter().map(|outcome| batch::Result { outcome });
@@ -94,7 +110,7 @@ pub async fn get_quota(
         ..Default::default()
     };
     let reply = begin(snapshot, Door::Quota, &request, timing)?.reply(|outcome| GetQuotaResponse {
-        limits: outcome.limits().map(limit_status).collect(),
+        limits: paced_limits(snapshot, outcome),
         missing_attributes: missing_attributes(outcome),
         degraded: outcome.verdict.basis == Basis::Degraded,
         gated: outcome.verdict.basis == Basis::Gated,
@@ -108,13 +124,25 @@ fn begin<'r>(
     request: &CheckLimitRequest,
     timing: Timing,
 ) -> Result<Begun<'r>, Status> {
+    let priority = pacing::priority(request.priority).map_err(|message| invalid(snapshot, door, message))?;
+    ask(snapshot, door, request, timing, |question| snapshot.decide_for(question, priority))
+}
+
+/// Gives `answer` the request as a question.
+pub(super) fn ask<T>(
+    snapshot: &Snapshot,
+    door: Door,
+    request: &CheckLimitRequest,
+    timing: Timing,
+    answer: impl FnOnce(&Question) -> Result<T, Refusal>,
+) -> Result<T, Status> {
     let CheckLimitRequest { domain, attributes, cost, costs, descriptors, .. } = request;
     if domain.is_empty() {
         return Err(invalid(snapshot, door, "domain: it must be set"));
     }
     let cost = cost.map_or(Amount::ONE, Amount::new);
     let decide = |call: Call<'_, '_>| {
-        snapshot.decide(&Question { door, domain, call, timing }).map_err(|refusal| match refusal {
+        answer(&Question { door, domain, call, timing }).map_err(|refusal| match refusal {
             Refusal::UnknownDomain => unknown_domain(snapshot, domain),
             Refusal::Invalid(error) => Status::invalid_argument(error.to_string()),
         })
@@ -139,7 +167,7 @@ fn descriptor(descriptor: &v1::Descriptor) -> Descriptor<'_> {
 }
 
 #[cold]
-fn invalid(snapshot: &Snapshot, door: Door, message: impl Into<String>) -> Status {
+pub(super) fn invalid(snapshot: &Snapshot, door: Door, message: impl Into<String>) -> Status {
     snapshot.metrics().count_invalid(door);
     Status::invalid_argument(message)
 }
@@ -155,7 +183,7 @@ fn unknown_domain(snapshot: &Snapshot, domain: &[u8]) -> Status {
     Status::not_found(format!("domain: {:?} is unknown; {known}", excerpt(domain)))
 }
 
-fn check_response(outcome: &Outcome, request: &CheckLimitRequest) -> CheckLimitResponse {
+pub(super) fn check_response(outcome: &Outcome, request: &CheckLimitRequest) -> CheckLimitResponse {
     let attribute = |name: &[u8]| request.attributes.iter().find(|it| it.key == name).map(|it| &*it.value);
     let (headers, body) =
         profile::notice(outcome, attribute).into_parts(|key, value| HeadersEntry { key: key.into(), value });
@@ -174,8 +202,22 @@ fn check_response(outcome: &Outcome, request: &CheckLimitRequest) -> CheckLimitR
     }
 }
 
-fn missing_attributes(outcome: &Outcome) -> Vec<Bytes> {
+pub(super) fn missing_attributes(outcome: &Outcome) -> Vec<Bytes> {
     outcome.plan.missing_attributes.iter().map(|&name| name.clone()).collect()
+}
+
+/// With the figures that only GetQuota and Report give.
+pub(super) fn paced_limits(snapshot: &Snapshot, outcome: &Outcome) -> Vec<LimitStatus> {
+    let status = |applied: Applied| {
+        let pace = snapshot.pace(applied.charge);
+        LimitStatus {
+            rate_in_force: Some(pace.rate),
+            queue_depth: Some(pace.queued),
+            wait: pace.wait.map(duration),
+            ..limit_status(applied)
+        }
+    };
+    outcome.limits().map(status).collect()
 }
 
 fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus {

@@ -11,7 +11,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 
-use super::{check, envoy};
+use super::{check, envoy, pacing};
 use crate::limiter::{Door, Limiter};
 use crate::transport::{Body, Handler, Reply, Request, grpc};
 
@@ -62,11 +62,16 @@ impl Handler for GrpcDoors {
             envoy::PATH => {
                 serve!(Door::Envoy, envoy::should_rate_limit)
             }
-            "/quotaline.v1.RateLimiterService/CheckLimit" => serve!(Door::Check, check::check_limit),
+            "/quotaline.v1.RateLimiterService/CheckLimit" => {
+                let snapshot = self.limiter.snapshot();
+                grpc::unary(request, move |input, timing| check::check_limit(snapshot, input, timing))
+            }
             "/quotaline.v1.RateLimiterService/BatchCheckLimit" => {
                 serve!(Door::Batch, check::batch_check_limit)
             }
             "/quotaline.v1.RateLimiterService/GetQuota" => serve!(Door::Quota, check::get_quota),
+            "/quotaline.v1.RateLimiterService/Settle" => serve!(Door::Settle, pacing::settle),
+            "/quotaline.v1.RateLimiterService/Report" => serve!(Door::Report, pacing::report),
             _ => {
                 let response = self.others.clone().oneshot(request);
                 Box::pin(async move {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
-use super::check;
+use super::{check, pacing};
 use crate::limiter::{Door, Limiter};
 use crate::transport::json::{self, openapi};
 use crate::transport::{Boxed, Routes};
@@ -29,9 +29,17 @@ pub fn add_routes(routes: &mut Routes, limiter: &Arc<Limiter>) {
             methods.push(($path, $name));
         };
     }
-    serve!("/v1/check", "CheckLimit", Door::Check, check::check_limit);
+    let checker = Arc::clone(limiter);
+    let check_limit = move |request| {
+        let snapshot = checker.snapshot();
+        json::unary(request, move |input, timing| check::check_limit(snapshot, input, timing))
+    };
+    routes.add("/v1/check", Boxed(check_limit));
+    methods.push(("/v1/check", "CheckLimit"));
     serve!("/v1/batch", "BatchCheckLimit", Door::Batch, check::batch_check_limit);
     serve!("/v1/quota", "GetQuota", Door::Quota, check::get_quota);
+    serve!("/v1/settle", "Settle", Door::Settle, pacing::settle);
+    serve!("/v1/report", "Report", Door::Report, pacing::report);
 
     let document = openapi::document("Quotaline", "RateLimiterService", &methods);
     let page = Bytes::from(format!("{document:#}\n"));

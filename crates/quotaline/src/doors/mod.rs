@@ -6,6 +6,7 @@ mod grpc;
 mod headers;
 pub mod json;
 pub mod operations;
+mod pacing;
 mod profile;
 mod rate;
 #[cfg(test)]

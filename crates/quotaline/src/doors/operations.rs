@@ -5,15 +5,16 @@ use std::future::ready;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use prometheus::{Registry, TextEncoder};
+use quotaline_engine::{Engine, Queues};
 use tokio_util::sync::CancellationToken;
 
 use crate::transport::{Handler, Routes, text};
 
 /// `draining` is cancelled when the server begins to shut down.
-pub fn routes(registry: Registry, draining: CancellationToken) -> Routes {
+pub fn routes(registry: Registry, engine: Engine, draining: CancellationToken) -> Routes {
     let mut routes = Routes::default();
     routes.add("/metrics", metrics(registry));
-    routes.add("/healthz", |_| ready(text(StatusCode::OK, "ok\n")));
+    routes.add("/healthz", move |_| ready(text(StatusCode::OK, health_page(engine.queues()))));
     // The store has no say: without it every replica would be taken out at once, though all can answer.
     routes.add("/readyz", move |_| {
         ready(match draining.is_cancelled() {
@@ -22,6 +23,13 @@ pub fn routes(registry: Registry, draining: CancellationToken) -> Routes {
         })
     });
     routes
+}
+
+fn health_page(Queues { calls, counters, deepest, longest_wait }: Queues) -> String {
+    let seconds = longest_wait.as_secs_f64();
+    format!(
+        "ok\nwaiting calls: {calls}\nqueues: {counters}\ndeepest queue: {deepest}\nlongest wait: {seconds:.1} s\n"
+    )
 }
 
 /// Serves `registry` in Prometheus's text format.

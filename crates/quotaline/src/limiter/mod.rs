@@ -2,6 +2,7 @@
 
 mod gate;
 mod outcome;
+mod pacing;
 mod snapshot;
 
 use std::sync::Arc;
@@ -13,19 +14,22 @@ use quotaline_policy::Rules;
 
 use crate::metrics::Metrics;
 pub use outcome::{Applied, Outcome};
+pub use pacing::{Applicant, Wishes};
 pub use snapshot::{Begun, Door, Question, Refusal, Snapshot};
 
 /// Holds the rules in force.
 pub struct Limiter {
-    current: ArcSwap<Snapshot>,
+    current: Arc<ArcSwap<Snapshot>>,
     /// Each snapshot inherits from the one before, so they are made one at a time.
     replacing: Mutex<()>,
 }
 
 impl Limiter {
     pub fn new(rules: Rules, engine: Engine, metrics: Arc<Metrics>) -> Self {
-        let first = Snapshot::empty(engine, metrics).with_rules(rules);
-        Self { current: ArcSwap::from_pointee(first), replacing: Mutex::default() }
+        let current = Arc::new_cyclic(|current| {
+            ArcSwap::from_pointee(Snapshot::empty(engine, metrics, current.clone()).with_rules(rules))
+        });
+        Self { current, replacing: Mutex::default() }
     }
 
     /// What decides a call that starts now. It stays as it is while the call holds it.

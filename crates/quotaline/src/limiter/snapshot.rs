@@ -1,12 +1,13 @@
 //! One set of rules, with everything that a call needs looked up in advance.
 
 use std::future::ready;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::Either;
-use quotaline_core::{Basis, Standings, Verdict};
+use quotaline_core::{Basis, Priority, Standings, Verdict};
 use quotaline_engine::{CallOptions, Decision, Engine};
 use quotaline_policy::{Call, CallError, Domain, Plan, Rules};
 
@@ -21,8 +22,10 @@ pub enum Door {
     Check,
     Batch,
     Envoy,
-    /// The only one that reads the limits and charges nothing.
+    /// From here on, the doors decide no call.
     Quota,
+    Settle,
+    Report,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,19 +46,34 @@ pub enum Refusal {
 pub struct Snapshot {
     rules: Rules,
     domains: HashMap<Box<[u8]>, LiveDomain>,
-    engine: Engine,
+    pub(super) engine: Engine,
     metrics: Arc<Metrics>,
+    /// Where its successors are found.
+    pub(super) current: Weak<ArcSwap<Snapshot>>,
 }
 
-struct LiveDomain {
+pub(super) struct LiveDomain {
     rules: Arc<Domain>,
     metrics: DomainMetrics,
     recent_calls: Arc<RecentCalls>,
 }
 
+impl LiveDomain {
+    /// Counts a call, and says whether the activation gate keeps it from the store.
+    pub fn pass_gate(&self, &Question { door, timing, .. }: &Question) -> bool {
+        self.rules.settings().activation_gate.is_some_and(|threshold| {
+            self.recent_calls.fetch_add((door != Door::Quota).into(), timing.arrived) < threshold
+        })
+    }
+}
+
+pub(super) fn verdict_without_charges(allowed: bool) -> Verdict {
+    Verdict { allowed, retry_after: None, standings: Standings::new(), basis: Basis::Exact }
+}
+
 impl Snapshot {
-    pub(super) fn empty(engine: Engine, metrics: Arc<Metrics>) -> Self {
-        Self { rules: Rules::default(), domains: HashMap::default(), engine, metrics }
+    pub(super) fn empty(engine: Engine, metrics: Arc<Metrics>, current: Weak<ArcSwap<Self>>) -> Self {
+        Self { rules: Rules::default(), domains: HashMap::default(), engine, metrics, current }
     }
 
     pub(super) fn with_rules(&self, rules: Rules) -> Self {
@@ -70,6 +88,7 @@ impl Snapshot {
             rules,
             engine: self.engine.clone(),
             metrics: Arc::clone(&self.metrics),
+            current: self.current.clone(),
         }
     }
 
@@ -84,28 +103,39 @@ impl Snapshot {
     /// Takes what it can from memory and queues the rest before it returns, so calls are charged in the
     /// order of this method, however they are awaited.
     pub fn decide(&self, question: &Question) -> Result<Begun<'_>, Refusal> {
-        let &Question { door, timing, .. } = question;
+        self.decide_for(question, Priority::Normal)
+    }
+
+    /// The call's charges, with each limit as this priority sees it.
+    #[inline(always)]
+    pub(super) fn plan(
+        &self,
+        question: &Question,
+        priority: Priority,
+    ) -> Result<(&LiveDomain, Plan<'_>), Refusal> {
         let Some(domain) = self.domains.get(question.domain) else {
-            self.metrics.count_unknown_domain(door);
+            self.metrics.count_unknown_domain(question.door);
             return Err(Refusal::UnknownDomain);
         };
-        let plan = domain.rules.plan(&question.call).map_err(|error| {
-            self.metrics.count_invalid(door);
+        let mut plan = domain.rules.plan(&question.call).map_err(|error| {
+            self.metrics.count_invalid(question.door);
             Refusal::Invalid(error)
         })?;
-        let gated = domain.rules.settings().activation_gate.is_some_and(|threshold| {
-            domain.recent_calls.fetch_add((door != Door::Quota).into(), timing.arrived) < threshold
-        });
-        let options = CallOptions { deadline: timing.deadline, gated };
+        plan.charges.iter_mut().for_each(|charge| charge.limit.narrow_to(priority));
+        Ok((domain, plan))
+    }
+
+    pub fn decide_for(&self, question: &Question, priority: Priority) -> Result<Begun<'_>, Refusal> {
+        let &Question { door, timing, .. } = question;
+        let (domain, plan) = self.plan(question, priority)?;
+        let options = CallOptions { deadline: timing.deadline, gated: domain.pass_gate(question) };
         let decision = match door {
-            _ if plan.charges.is_empty() => Decision::Ready(Verdict {
-                allowed: !plan.is_denied(),
-                retry_after: None,
-                standings: Standings::new(),
-                basis: Basis::Exact,
-            }),
+            _ if plan.charges.is_empty() => Decision::Ready(verdict_without_charges(!plan.is_denied())),
             Door::Quota => self.engine.read(&plan.charges, options),
-            Door::Check | Door::Batch | Door::Envoy => self.engine.decide(&plan.charges, options),
+            _ => {
+                self.note_unheld(&plan);
+                self.engine.decide(&plan.charges, options)
+            }
         };
         Ok(Begun { door, domain, plan, decision })
     }
@@ -113,10 +143,10 @@ impl Snapshot {
 
 /// A call that is decided, or waits for the store.
 pub struct Begun<'r> {
-    door: Door,
-    domain: &'r LiveDomain,
-    plan: Plan<'r>,
-    decision: Decision,
+    pub(super) door: Door,
+    pub(super) domain: &'r LiveDomain,
+    pub(super) plan: Plan<'r>,
+    pub(super) decision: Decision,
 }
 
 impl<'r> Begun<'r> {

@@ -5,6 +5,7 @@
 
 mod calls;
 mod engine;
+mod pacing;
 mod scraped;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::limiter::Door;
 use crate::transport::grpc::Timing;
 pub use calls::DomainMetrics;
 use calls::Series;
+use pacing::PacingMetrics;
 use scraped::Scraped;
 
 /// An answer from memory takes microseconds, Envoy gives up at 20 ms, and the store's timeout is 500.
@@ -27,13 +29,14 @@ const DURATION_BUCKETS: [f64; 16] =
     [5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
 
 /// In the order of [`Door`]'s variants.
-const DOORS: [&str; 4] = ["check", "batch", "envoy", "quota"];
+const DOORS: [&str; 6] = ["check", "batch", "envoy", "quota", "settle", "report"];
 
 pub struct Metrics {
     registry: Registry,
     series: Arc<Mutex<Series>>,
     doors: [DoorMetrics; DOORS.len()],
     connections: IntGaugeVec,
+    pub pacing: PacingMetrics,
 }
 
 struct DoorMetrics {
@@ -60,12 +63,13 @@ impl Metrics {
         let scraped = Arc::clone(&series);
 
         let registry = Registry::new();
+        let pacing = PacingMetrics::new(&registry, engine.clone())?;
         registry.register(Box::new(durations))?;
         registry.register(Box::new(refusals))?;
         registry.register(Box::new(connections.clone()))?;
         registry.register(Box::new(Scraped::new(calls::FAMILIES, move || scraped.lock().clone())?))?;
         registry.register(Box::new(Scraped::new(engine::FAMILIES, move || engine.stats())?))?;
-        Ok(Self { registry, series, doors, connections })
+        Ok(Self { registry, series, doors, pacing, connections })
     }
 
     pub fn registry(&self) -> &Registry {

@@ -34,6 +34,8 @@ const MAX_RESET_STREAMS: usize = 65_536;
 /// A connection that has not yet sent a byte cannot be told to go away, only cut. A new one gets this
 /// long to speak.
 const MIN_AGE: Duration = Duration::from_millis(250);
+/// How often a retired connection looks whether its last call has been answered.
+const RETIRED_POLL: Duration = Duration::from_secs(1);
 
 /// What the connections of one listener have in common.
 pub struct Connections {
@@ -76,12 +78,26 @@ impl Connections {
                 Either::Right(stream)
             }
         };
-        let service = service_fn(|request| self.handler.handle(request).map(Ok::<_, Infallible>));
+        // Each call holds a clone until it has its answer.
+        let calls = Arc::new(());
+        let service = service_fn(|request| {
+            let call = Arc::clone(&calls);
+            self.handler.handle(request).map(move |response| {
+                drop(call);
+                Ok::<_, Infallible>(response)
+            })
+        });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
             () = self.retirement(stop) => connection.as_mut().graceful_shutdown(),
+        }
+        // A call may wait for its turn for longer than the grace. At shutdown the listener bounds this.
+        while Arc::strong_count(&calls) > 1 {
+            if let Ok(outcome) = timeout(RETIRED_POLL, &mut connection).await {
+                return outcome;
+            }
         }
         timeout(self.grace, connection).await?
     }

@@ -53,8 +53,10 @@ where
     Out: Message,
     Answer: Future<Output = Result<Out, Status>> + Send,
 {
-    let (http::request::Parts { headers, .. }, body) = request.into_parts();
+    let (http::request::Parts { mut headers, .. }, body) = request.into_parts();
     let timing = Timing::of(&headers);
+    // Their values are slices of the connection's buffer, which a call that waits must not keep.
+    headers.clear();
     Box::pin(async move {
         let answer = match message::read(body).await.and_then(message::decode) {
             Ok(input) => method(input, timing),
@@ -67,9 +69,8 @@ where
     })
 }
 
-/// `headers` are the request's, for the sake of their memory.
+/// `headers` are the request's, emptied, for the sake of their memory.
 fn success(output: &impl Message, mut headers: HeaderMap) -> Response {
-    headers.clear();
     headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(GRPC) });
     let mut response = Response::new(Body::GrpcMessage(message::encode(output)));
     *response.headers_mut() = headers;

@@ -114,7 +114,7 @@ async fn an_unknown_domain_names_the_known_ones_briefly() {
     let limiter = limiter(&[]);
     limiter.set_rules(rules(&["name = 'p', limits = ['5/h']"], &others));
     let request = CheckLimitRequest { domain: vec![0xff; 100_000].into(), ..Default::default() };
-    let error = check_limit(&limiter.snapshot(), request, now()).await.unwrap_err();
+    let error = check_limit(limiter.snapshot(), request, now()).await.unwrap_err();
     assert_eq!(error.code(), Code::NotFound);
     assert!(error.message().contains("\"api\"") && error.message().ends_with("481 more"), "{error}");
     assert!(error.message().len() < 1000);

@@ -3,6 +3,7 @@
 mod check;
 mod envoy;
 mod metrics;
+mod pacing;
 
 use std::sync::Arc;
 
@@ -57,7 +58,7 @@ fn request(attributes: Pairs) -> CheckLimitRequest {
 }
 
 async fn ask(limiter: &Limiter, request: CheckLimitRequest) -> CheckLimitResponse {
-    super::check::check_limit(&limiter.snapshot(), request, now()).await.unwrap()
+    super::check::check_limit(limiter.snapshot(), request, now()).await.unwrap()
 }
 
 fn header_line(name: &Bytes, value: &Bytes) -> String {
