@@ -1,4 +1,4 @@
-//! The yardstick: tonic as it comes, on Tokio as it comes, allowing every call with the shortest reply.
+//! The yardstick: tonic as it comes, allowing every call with the shortest reply.
 
 use std::net::Ipv4Addr;
 
@@ -47,7 +47,8 @@ impl RateLimiterService for AllowAll {
     }
 }
 
-#[tokio::main]
+// On one core this scheduler is much the quicker, and the yardstick should be tonic at its best.
+#[tokio::main(flavor = "current_thread")]
 pub async fn serve(port: u16) -> anyhow::Result<()> {
     let server = Server::builder()
         .add_service(RateLimitServiceServer::new(AllowAll))

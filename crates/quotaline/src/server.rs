@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use prometheus::Registry;
 use quotaline_engine::Engine;
 use quotaline_policy::Rules;
@@ -16,13 +16,14 @@ use crate::config::{Address, Listen, Settings, TlsFiles};
 use crate::doors::{GrpcDoors, json, operations};
 use crate::limiter::Limiter;
 use crate::metrics::Metrics;
-use crate::transport::{Handler, Listener, Routes};
+use crate::transport::{Handler, Listener, Routes, Workers};
 
 pub struct Server {
     limiter: Arc<Limiter>,
     engine: Engine,
     metrics: Arc<Metrics>,
     listen: Listen,
+    workers: Workers,
     /// The gRPC port first, and all others but the HTTP port, whose routes can still be added to.
     ports: Vec<(Listener, Arc<dyn Handler>)>,
     http: Listener,
@@ -53,6 +54,8 @@ impl Server {
             http: Listener::bind("http", &listen.http, tls.http.as_ref(), listen)?,
             routes,
             listen: listen.clone(),
+            workers: Workers::start(settings.thread_count())
+                .context("cannot start the threads that serve calls")?,
             limiter,
             engine,
             metrics,
@@ -127,7 +130,7 @@ impl Server {
         let (stop, mut listeners) = (CancellationToken::new(), JoinSet::new());
         for (listener, handler) in self.ports {
             let open = self.metrics.connections(listener.name());
-            listeners.spawn(listener.serve(handler, open, stop.clone()));
+            listeners.spawn(listener.serve(handler, self.workers.for_one_port(), open, stop.clone()));
         }
 
         let mut shutdown = std::pin::pin!(shutdown);

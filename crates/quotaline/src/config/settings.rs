@@ -22,6 +22,12 @@ pub struct Settings {
     pub threads: Option<NonZeroUsize>,
 }
 
+impl Settings {
+    pub fn thread_count(&self) -> usize {
+        self.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listen {
     pub grpc: Address,

@@ -4,12 +4,10 @@ mod engine;
 mod reload;
 mod updates;
 
-use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
-use std::thread;
 
 use anyhow::{Context, Result};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -41,29 +39,19 @@ pub fn run_with(
         loaded => (loaded?, false),
     };
     logging::init(configuration.settings.log);
-    let threads =
-        configuration.settings.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     info!(
-        threads,
+        threads = configuration.settings.thread_count(),
         "Quotaline {} is starting with {}",
         env!("CARGO_PKG_VERSION"),
         describe_rules(&configuration.rules)
     );
     reload::log_problems(&configuration.warnings);
 
-    let runtime = runtime(threads).context("cannot start the threads that serve calls")?;
+    let runtime = Builder::new_current_thread().enable_all().build().context("cannot start the runtime")?;
     let outcome = runtime.block_on(serve(setup, scan, configuration, refused, extend));
     // A name that is still being looked up must not hold up the exit.
     runtime.shutdown_background();
     outcome.inspect(|()| info!("Stopped"))
-}
-
-fn runtime(threads: usize) -> std::io::Result<Runtime> {
-    match threads {
-        // With nothing to steal work from, the simpler scheduler is the quicker.
-        1 => Builder::new_current_thread().enable_all().build(),
-        _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
-    }
 }
 
 async fn serve(

@@ -69,6 +69,7 @@ impl Connections {
         stream: Stream,
         stop: CancellationToken,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let stream = super::socket::adopt(stream)?;
         let stream = match &self.certificates {
             None => Either::Left(stream),
             Some(certificates) => {

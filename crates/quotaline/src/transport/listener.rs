@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Handler;
 use super::connection::Connections;
 use super::socket::{Socket, Stream};
 use super::tls::Certificates;
+use super::{Handler, Workers};
 use crate::config::{Address, Listen, TlsFiles};
 use crate::throttle::Throttle;
 
@@ -59,7 +59,13 @@ impl Listener {
     }
 
     /// Serves until `stop`, and then until the calls in flight are done or the grace is over.
-    pub async fn serve(self, handler: Arc<dyn Handler>, open: IntGauge, stop: CancellationToken) {
+    pub async fn serve(
+        self,
+        handler: Arc<dyn Handler>,
+        workers: Workers,
+        open: IntGauge,
+        stop: CancellationToken,
+    ) {
         let listener = self.name;
         let _reloading = self
             .certificates
@@ -84,12 +90,12 @@ impl Listener {
                 biased;
                 () = stop.cancelled() => break,
                 Some(_) = tasks.join_next() => {}
-                stream = self.accept(count) => drop(tasks.spawn(serve(stream))),
+                stream = self.accept(count) => workers.spawn(&mut tasks, serve(stream)),
             }
         }
         // Closing the socket would reset those who have connected and not yet been accepted.
         while let Some(stream) = tokio::task::unconstrained(self.accept(tasks.len())).now_or_never() {
-            tasks.spawn(serve(stream));
+            workers.spawn(&mut tasks, serve(stream));
         }
         drop(self.socket);
         let finished = async { while tasks.join_next().await.is_some() {} };

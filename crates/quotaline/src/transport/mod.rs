@@ -10,6 +10,7 @@ mod message;
 mod routes;
 mod socket;
 mod tls;
+mod workers;
 
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
@@ -18,6 +19,7 @@ pub use body::Body;
 pub use client_tls::ClientTls;
 pub use listener::Listener;
 pub use routes::{Routes, text};
+pub use workers::Workers;
 
 pub type Request = http::Request<Incoming>;
 pub type Response = http::Response<Body>;

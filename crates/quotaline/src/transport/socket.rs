@@ -63,6 +63,14 @@ impl Socket {
     }
 }
 
+/// Has the current thread's scheduler watch the stream, in place of the one that accepted it.
+pub fn adopt(stream: Stream) -> io::Result<Stream> {
+    Ok(match stream {
+        Either::Left(tcp) => Either::Left(TcpStream::from_std(tcp.into_std()?)?),
+        Either::Right(unix) => Either::Right(UnixStream::from_std(unix.into_std()?)?),
+    })
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {

@@ -22,7 +22,12 @@ fn start(listen: &Listen, tls: Option<&TlsFiles>, handler: impl Handler) -> Stri
     let listener = Listener::bind("test", &Address::loopback(0), tls, listen).unwrap();
     let address = listener.address.to_string();
     let open = IntGauge::new("open", "Open connections.").unwrap();
-    tokio::spawn(listener.serve(Arc::new(handler), open, CancellationToken::new()));
+    tokio::spawn(listener.serve(
+        Arc::new(handler),
+        Workers::start(2).unwrap(),
+        open,
+        CancellationToken::new(),
+    ));
     address
 }
 
