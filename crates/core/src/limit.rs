@@ -178,6 +178,10 @@ impl Limit {
         (self.target_latency_micros > 0).then_some(Span::from_micros(self.target_latency_micros.into()))
     }
 
+    pub fn reserve(&self) -> Reserve {
+        self.reserve
+    }
+
     pub fn has_reserve(&self) -> bool {
         self.reserve != Reserve::default()
     }

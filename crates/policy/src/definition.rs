@@ -1,6 +1,7 @@
 //! Policies as they were written: what every format that compiles to native policies produces.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use quotaline_core::{Limit, OnStoreFailure, Scope};
 
@@ -10,8 +11,27 @@ use crate::{Located, Location, envoy};
 pub struct Definitions {
     pub policies: Vec<PolicyDef>,
     pub settings: BTreeMap<String, Located<DomainSettings>>,
+    /// What a foreign format says of its domain, where `settings` says nothing.
+    pub implied_settings: BTreeMap<String, Located<DomainSettings>>,
+    pub server: Vec<ServerSetting>,
     pub envoy: Vec<envoy::Config>,
     pub envoy_options: envoy::Options,
+}
+
+/// A setting of the server that a rules file gives. The main file, a variable or a flag beats it.
+#[derive(Clone)]
+pub struct ServerSetting {
+    /// As in the main file, such as `valkey.url`.
+    pub key: &'static str,
+    pub value: String,
+    pub location: Location,
+}
+
+/// Leaves out the value, which may be a secret.
+impl fmt::Debug for ServerSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {}", self.key, self.location)
+    }
 }
 
 /// A `[domain.NAME]` table.
@@ -26,6 +46,10 @@ pub struct DomainSettings {
     pub activation_gate: Option<u64>,
     /// If it is set, replies to Envoy follow it too.
     pub profile: Option<Profile>,
+    /// The attribute that names a call's tenant, in usage and violations.
+    pub tenant_attribute: Option<String>,
+    /// The attribute that names a call's endpoint there.
+    pub endpoint_attribute: Option<String>,
 }
 
 /// The headers and the 429 body that an end user gets.

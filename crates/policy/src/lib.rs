@@ -10,12 +10,17 @@ mod explanation;
 mod load;
 mod native;
 mod plan;
+mod poller;
 mod problem;
 mod quote;
 mod rate;
+mod report;
+mod router;
 mod rules;
+mod run_time;
 mod source;
 mod toml_format;
+mod yaml;
 
 pub use call::{
     Attribute, Call, CallError, Descriptor, LimitOverride, MAX_ATTRIBUTES, MAX_COSTS, MAX_DESCRIPTORS,
@@ -23,6 +28,7 @@ pub use call::{
 };
 pub use definition::{
     Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef, Profile,
+    ServerSetting,
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, load_with, parse};
@@ -31,4 +37,5 @@ pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
 pub use problem::{Problem, Problems, Severity, did_you_mean};
 pub use rate::{AlgorithmName, LimitDef, LimitError, Period, Rate, describe_limit};
 pub use rules::{Domain, DomainKind, Rules};
+pub use run_time::{Change, LayeredRules, parse_run_time};
 pub use source::{Located, Location, Source};

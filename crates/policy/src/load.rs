@@ -1,16 +1,20 @@
 //! From sources to rules, in two steps that both report everything they find.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::report::Report;
 use crate::toml_format::{self, OtherKeys};
 use crate::{
-    Definitions, Domain, DomainKind, NativeDomain, PolicyDef, Problem, Problems, Rules, Source, envoy,
+    Definitions, Domain, DomainKind, NativeDomain, PolicyDef, Problem, Problems, Rules, ServerSetting,
+    Source, envoy, poller, router, yaml,
 };
 
 #[derive(Debug)]
 pub struct Loaded {
     pub rules: Rules,
+    pub server: Vec<ServerSetting>,
     pub warnings: Vec<Problem>,
 }
 
@@ -28,27 +32,52 @@ pub fn load_with(
     let definitions = Definitions { envoy_options, ..parse(main, rules, &mut problems) };
     let rules = compile(&definitions, &mut problems);
     problems.sort();
-    if problems.has_errors() { Err(problems) } else { Ok(Loaded { rules, warnings: problems.0 }) }
+    if problems.has_errors() {
+        Err(problems)
+    } else {
+        Ok(Loaded { rules, server: definitions.server, warnings: problems.0 })
+    }
 }
 
 /// If this adds errors to `problems`, the result is good only for finding more of them.
 pub fn parse(main: Option<&Source>, rules: &[Source], problems: &mut Problems) -> Definitions {
     let mut definitions = Definitions::default();
-    if let Some(main) = main {
-        toml_format::parse(&Arc::new(main.clone()), OtherKeys::Ignore, &mut definitions, problems);
+    // The foreign formats go first, so that `[domain.NAME]` can change what they imply.
+    let (foreign, native): (Vec<_>, Vec<_>) = rules.iter().partition(|source| yaml::is_yaml(source));
+    for source in foreign {
+        parse_foreign(&Arc::new(source.clone()), &mut definitions, problems);
     }
-    for source in rules {
-        parse_rules(&Arc::new(source.clone()), &mut definitions, problems);
+    let main = main.map(|main| (main, OtherKeys::Ignore));
+    for (source, other_keys) in main.into_iter().chain(native.into_iter().map(|it| (it, OtherKeys::Refuse))) {
+        toml_format::parse(&Arc::new(source.clone()), other_keys, &mut definitions, problems);
+    }
+    for (domain, implied) in std::mem::take(&mut definitions.implied_settings) {
+        definitions.settings.entry(domain).or_insert(implied);
     }
     definitions
 }
 
-/// Picks the format of a rules source.
-fn parse_rules(source: &Arc<Source>, definitions: &mut Definitions, problems: &mut Problems) {
-    if envoy::is_yaml(source) {
-        definitions.envoy.extend(envoy::read(source, problems));
+/// A format is known by its top-level key.
+fn parse_foreign(source: &Arc<Source>, definitions: &mut Definitions, problems: &mut Problems) {
+    if source.name.to_lowercase().ends_with(".json")
+        && let Err(problem) = yaml::check_json(source)
+    {
+        return problems.push(*problem);
+    }
+    let mut report = Report::new(problems);
+    let root = match yaml::parse(source, &mut report) {
+        Ok(root) => root,
+        Err(problem) => return report.add(problem, None),
+    };
+    let mut reader = yaml::Reader { source, report };
+    let file = root.as_deref().map(|root| yaml::Field { name: "", key: root, value: root });
+    let section = |key| file.and_then(|file| Some((file, file.get(key)?)));
+    if let Some((_, section)) = section(router::TOP_KEY) {
+        router::read(&mut reader, section, definitions);
+    } else if let Some((file, section)) = section(poller::TOP_KEY) {
+        poller::read(&mut reader, file, section, definitions);
     } else {
-        toml_format::parse(source, OtherKeys::Refuse, definitions, problems);
+        definitions.envoy.extend(envoy::read(&mut reader, root.as_deref()));
     }
 }
 
@@ -75,8 +104,28 @@ pub fn compile(definitions: &Definitions, problems: &mut Problems) -> Rules {
     }
     for (name, policies) in domains {
         let settings = settings_of(name);
-        let kind = DomainKind::Native(NativeDomain::compile(name, &settings, policies, problems));
+        let (domain, faults) = NativeDomain::compile(name, &settings, distinct(policies, problems));
+        problems.0.extend(faults.into_iter().map(|fault| fault.problem));
+        // A policy with an error is incomplete, and would draw false warnings.
+        if !problems.has_errors() {
+            domain.lint(problems);
+        }
+        let kind = DomainKind::Native(domain);
         rules.insert(Arc::new(Domain::new(name.to_owned(), settings, kind)));
     }
     rules
+}
+
+/// One definition for each name, in order: that of the highest layer.
+fn distinct(mut definitions: Vec<&PolicyDef>, problems: &mut Problems) -> Vec<Arc<PolicyDef>> {
+    definitions.sort_by_key(|it| (&it.name, Reverse(it.layer)));
+    definitions.dedup_by(|later, first| {
+        if later.name == first.name && later.layer == first.layer {
+            let message = format!("the domain has a policy `{}` at {} too", first.name, first.location);
+            let problem = Problem::error(message).at(&later.location).key("name");
+            problems.push(problem.hint("give each policy of a domain its own name"));
+        }
+        later.name == first.name
+    });
+    definitions.into_iter().cloned().map(Arc::new).collect()
 }

@@ -16,7 +16,7 @@ pub struct Label {
     /// The limit's name in the IETF RateLimit headers, without its quotes. It is unique in the domain,
     /// and is printable ASCII that needs no escaping.
     pub header_name: Bytes,
-    /// The policy's place in [`Domain::policy_names`](crate::Domain::policy_names).
+    /// The policy's number in [`Domain::policies`](crate::Domain::policies).
     pub policy_index: usize,
     /// Whether the call's plain `cost` is what it charges, and not a named one.
     pub by_cost: bool,

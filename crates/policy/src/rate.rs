@@ -225,7 +225,7 @@ pub(crate) fn describe_period(limit: &Limit) -> String {
     }
 }
 
-fn describe_span(span: Span, calendar_unit: Option<CalendarUnit>) -> String {
+pub(crate) fn describe_span(span: Span, calendar_unit: Option<CalendarUnit>) -> String {
     let micros = span.micros();
     let unit = UNITS.iter().find(|(length, unit, _)| match calendar_unit {
         Some(_) => *unit == calendar_unit,

@@ -7,7 +7,7 @@ const MOST_DOMAINS_NAMED: usize = 8;
 
 /// Such as `3 policies in 2 domains (api, login)`.
 pub fn describe_rules(rules: &Rules) -> String {
-    let policies = rules.domains().map(|domain| domain.policy_names().len()).sum();
+    let policies = rules.domains().map(|domain| domain.policy_count()).sum();
     let (policies, domains) = (count(policies, "policy", "policies"), rules.domain_names());
     match domains.len() {
         0 => policies,

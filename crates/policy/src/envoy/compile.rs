@@ -6,10 +6,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use quotaline_core::{Limit, Namespace, OnStoreFailure};
 
-use super::report::Report;
 use super::tree::{Level, Node};
 use super::{Config, DescriptorConfig, EnvoyDomain, Options, RateLimitConfig, Rule, limits};
 use crate::rate::describe_period;
+use crate::report::Report;
 use crate::{Label, Location, Problem, Problems};
 
 /// A path is only shown, never matched. Cutting it keeps a long key from being copied for each rule below.

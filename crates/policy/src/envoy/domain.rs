@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 
 use super::tree::Level;
 use super::{Options, Rule, limits};
-use crate::{Call, CallError, Descriptor, DescriptorSet, Label, Origin, Plan, Protocol};
+use crate::run_time::on_counters_of;
+use crate::{Call, CallError, Descriptor, DescriptorSet, Label, NativeDomain, Origin, Plan, Protocol};
 
 #[derive(Debug)]
 pub struct EnvoyDomain {
@@ -38,7 +39,11 @@ impl EnvoyDomain {
         rules
     }
 
-    pub(crate) fn plan(&self, call: &Call) -> Result<Plan<'_>, CallError> {
+    pub(crate) fn plan<'d>(
+        &'d self,
+        call: &Call,
+        run_time: Option<&'d NativeDomain>,
+    ) -> Result<Plan<'d>, CallError> {
         let Call::Descriptors { descriptors, cost, protocol } = *call else {
             return Err(CallError::NeedsDescriptors);
         };
@@ -66,8 +71,11 @@ impl EnvoyDomain {
                 ..Charge::new(counter, limit, descriptor.hits.unwrap_or(cost))
             };
             let descriptors = DescriptorSet::only(index);
-            for (limit, label) in &rule.limits {
-                plan.push(charge(limit.clone()), Origin { label, descriptors })?;
+            let replacement = run_time.and_then(|it| it.override_of(rule.label()?, &descriptor.entries));
+            for (limit, label) in replacement.map_or(&rule.limits[..], |it| it.limits) {
+                let limit =
+                    replacement.map_or_else(|| limit.clone(), |_| on_counters_of(&rule.limits, limit));
+                plan.push(charge(limit), Origin { label, descriptors })?;
             }
             if let Some(limit) = descriptor.limit {
                 let origin = Origin { label: &self.override_label, descriptors };

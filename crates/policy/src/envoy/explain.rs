@@ -3,14 +3,20 @@
 use quotaline_core::Scope;
 
 use super::EnvoyDomain;
-use crate::{Applied, Call, CallError, CounterName, Descriptor, Explanation, Skipped, describe_limit};
+use crate::{
+    Applied, Call, CallError, CounterName, Descriptor, Explanation, NativeDomain, Skipped, describe_limit,
+};
 
 impl EnvoyDomain {
-    pub(crate) fn explain(&self, call: &Call) -> Result<Explanation, CallError> {
+    pub(crate) fn explain(
+        &self,
+        call: &Call,
+        run_time: Option<&NativeDomain>,
+    ) -> Result<Explanation, CallError> {
         let Call::Descriptors { descriptors, cost, .. } = *call else {
             return Err(CallError::NeedsDescriptors);
         };
-        let plan = self.plan(call)?;
+        let plan = self.plan(call, run_time)?;
         let mut explanation = Explanation { domain: self.name.clone(), ..Explanation::default() };
         for (index, (descriptor, rule)) in descriptors.iter().zip(&plan.rules).enumerate() {
             let location = format!("descriptor {}", index + 1);
@@ -33,11 +39,13 @@ impl EnvoyDomain {
                 values: values.collect(),
                 local: rule.scope == Scope::Local,
             };
+            let winner = run_time.and_then(|it| it.override_of(rule.label()?, &descriptor.entries));
+            let replaced = rule.replaces.iter().map(|name| text(name));
             explanation.applied.push(Applied {
-                policy: rule.path.clone(),
+                policy: winner.map_or(&*rule.path, |it| it.name).to_owned(),
                 location,
                 shadow: rule.shadow,
-                replaces: rule.replaces.iter().map(|name| text(name)).collect(),
+                replaces: winner.map(|_| rule.path.clone()).into_iter().chain(replaced).collect(),
                 counter: (!limits.is_empty()).then_some(counter),
                 limits,
                 cost: descriptor.hits.unwrap_or(cost).get(),

@@ -8,15 +8,13 @@ mod domain;
 mod explain;
 mod limits;
 mod read;
-mod report;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod wildcard;
-mod yaml;
 
 pub(crate) use compile::compile;
 pub use config::{Config, DescriptorConfig, LimitConfig, Metadata, Options, Placed, RateLimitConfig};
 pub use domain::EnvoyDomain;
-pub(crate) use read::{is_yaml, read};
+pub(crate) use read::read;
 pub use tree::Rule;

@@ -1,16 +1,12 @@
 //! From YAML to a [`Config`]: keys and their types. What the values mean is checked when it is compiled.
 
-use std::rc::Rc;
-use std::sync::Arc;
-
 use serde_json::Value;
 
-use super::report::Report;
-use super::yaml::{self, Kind, Meaning, Node, Pair};
 use super::{Config, DescriptorConfig, LimitConfig, Metadata, Placed, RateLimitConfig};
 use crate::problem::suggest;
 use crate::toml_format::{FALLBACKS, SCOPES};
-use crate::{AlgorithmName, LimitError, Location, Problem, Problems, Rate, Source};
+use crate::yaml::{Field, Kind, Meaning, Node, Reader};
+use crate::{AlgorithmName, LimitError, Location, Problem, Rate};
 
 /// The keys of one kind of map.
 struct Keys {
@@ -54,46 +50,16 @@ const RATE_LIMIT: Keys = Keys {
         "charge_denied",
     ],
 };
+/// A file that has neither is taken for this format.
+const FOREIGN_KEYS: [&str; 2] = [crate::router::TOP_KEY, crate::poller::TOP_KEY];
 const LIMIT_KEYS: [&str; 7] =
     ["unit", "requests_per_unit", "unit_multiplier", "rate", "algorithm", "burst", "time_zone"];
 
-/// By its name or, as a ConfigMap's files may have any, by a first line that TOML cannot have.
-pub(crate) fn is_yaml(source: &Source) -> bool {
-    let lines = source.text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let first = { lines }.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or_default();
-    let after_key =
-        first.trim_start_matches(|letter: char| letter.is_alphanumeric() || "_\"' ".contains(letter));
-    [".yaml", ".yml"].iter().any(|extension| source.name.to_lowercase().ends_with(extension))
-        || first.starts_with(['-', '{', '%'])
-        || after_key.starts_with(':')
-}
-
-/// `None` if the file has errors, which are then in `problems`.
-pub(crate) fn read(source: &Arc<Source>, problems: &mut Problems) -> Option<Config> {
-    let mut report = Report::new(problems);
-    let root = yaml::parse(source, &mut report).map_err(|problem| report.add(problem, None)).ok()?;
-    let mut reader = Reader { source, report };
-    let mut config = root.map(|root| reader.config(&root)).unwrap_or_default();
-    config.domain.at.get_or_insert_with(|| Location::new(source, 0..0));
+/// `None` if the file has errors, which are then reported.
+pub(crate) fn read(reader: &mut Reader, root: Option<&Node>) -> Option<Config> {
+    let mut config = root.map(|root| reader.config(root)).unwrap_or_default();
+    config.domain.at.get_or_insert_with(|| Location::new(reader.source, 0..0));
     (reader.report.errors == 0).then_some(config)
-}
-
-#[derive(Clone, Copy)]
-struct Field<'n> {
-    name: &'n str,
-    key: &'n Node<'n>,
-    value: &'n Node<'n>,
-}
-
-impl<'n> Field<'n> {
-    fn all(pairs: &'n [Pair<'n>]) -> impl Iterator<Item = Self> {
-        pairs.iter().map(|(key, value)| Self { name: key.text().unwrap_or_default(), key, value })
-    }
-}
-
-struct Reader<'s, 'p> {
-    source: &'s Arc<Source>,
-    report: Report<'p>,
 }
 
 /// The parts of the format.
@@ -105,6 +71,12 @@ impl Reader<'_, '_> {
                 "domain" => config.domain = self.placed(field, Self::text),
                 "descriptors" => config.descriptors = self.each(field, Self::descriptor),
                 "on_store_failure" => config.on_store_failure = self.choice(field, &FALLBACKS),
+                name if config.domain.at.is_none()
+                    && FOREIGN_KEYS.iter().any(|it| strsim::levenshtein(&name.to_lowercase(), it) < 3) =>
+                {
+                    let problem = Problem::error(format!("`{name}` is empty or misspelt")).key(name);
+                    self.add(problem.hint(suggest(name, &FOREIGN_KEYS)), field.key);
+                }
                 _ => self.stray(field, &TOP),
             }
         }
@@ -212,59 +184,10 @@ impl Reader<'_, '_> {
     }
 }
 
-/// The types of values. Null stands for the empty one of each.
+/// The values that only this format has.
 impl Reader<'_, '_> {
-    fn location(&self, node: &Node) -> Location {
-        Location::new(self.source, node.at.clone())
-    }
-
-    fn add(&mut self, problem: Problem, node: &Node) {
-        self.report.add(problem, Some(&self.location(node)));
-    }
-
-    fn expected<T: Default>(&mut self, field: Field, what: &str) -> T {
-        self.add(Problem::error(format!("expected {what}")).key(field.name), field.value);
-        T::default()
-    }
-
     fn placed<T>(&mut self, field: Field, read: impl FnOnce(&mut Self, Field) -> T) -> Placed<T> {
         Placed { at: Some(self.location(field.value)), value: read(self, field) }
-    }
-
-    fn fields<'n>(&mut self, field: Field<'n>) -> impl Iterator<Item = Field<'n>> + use<'n> {
-        Field::all(match &field.value.kind {
-            Kind::Map(pairs) => pairs,
-            Kind::Scalar(_, Meaning::Null) => &[],
-            _ => self.expected(field, "a map of keys and values"),
-        })
-    }
-
-    fn each<T>(&mut self, field: Field, mut read: impl FnMut(&mut Self, Field) -> T) -> Vec<T> {
-        let items: &[Rc<Node>] = match &field.value.kind {
-            Kind::List(items) => items,
-            Kind::Scalar(_, Meaning::Null) => &[],
-            _ => self.expected(field, "a list, whose items each start with `- `"),
-        };
-        items.iter().map(|value| read(self, Field { value, ..field })).collect()
-    }
-
-    fn text(&mut self, field: Field) -> String {
-        match &field.value.kind {
-            Kind::Scalar(_, Meaning::Null) => String::new(),
-            Kind::Scalar(text, Meaning::Float(_)) => {
-                self.expected(field, &format!("text, but YAML reads {text} as a float: write \"{text}\""))
-            }
-            Kind::Scalar(text, _) => text.to_string(),
-            _ => self.expected(field, "text"),
-        }
-    }
-
-    fn flag(&mut self, field: Field) -> bool {
-        match field.value.meaning() {
-            Some(Meaning::Bool(flag)) => flag,
-            Some(Meaning::Null) => false,
-            _ => self.expected(field, "true or false, without quotes"),
-        }
     }
 
     fn count<T: TryFrom<i64> + ToString>(&mut self, field: Field, most: T) -> Option<T> {
@@ -276,17 +199,6 @@ impl Reader<'_, '_> {
         count.or_else(|| {
             self.expected(field, &format!("a whole number from 0 to {}, without quotes", most.to_string()))
         })
-    }
-
-    fn choice<T: Copy>(&mut self, field: Field, choices: &[(&str, T)]) -> Option<T> {
-        let word = self.text(field).replace('_', "-");
-        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
-        if choice.is_none() {
-            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            let problem = Problem::error(format!("unknown value `{word}`")).key(field.name);
-            self.add(problem.hint(suggest(&word, &names)), field.value);
-        }
-        choice.map(|(_, value)| *value)
     }
 
     fn rate(&mut self, field: Field) -> Option<Rate> {

@@ -31,6 +31,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// That of its first limit. An unlimited rule has none.
+    pub(crate) fn label(&self) -> Option<&Label> {
+        self.limits.first().map(|(_, label)| label)
+    }
+
     pub fn limits(&self) -> impl Iterator<Item = &Limit> {
         self.limits.iter().map(|(limit, _)| limit)
     }

@@ -1,13 +1,14 @@
 //! From the definitions of one domain's policies to a [`NativeDomain`].
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use quotaline_core::{Limit, MAX_CHARGES, Namespace, Scope};
 
 use super::condition::Condition;
-use super::index::Index;
+use super::family::Family;
 use super::names::{AttributeId, Names};
 use super::path::PathStyle;
 use super::pattern::{Context, Pattern};
@@ -16,97 +17,110 @@ use super::{NativeDomain, lint};
 use crate::rate::describe_period;
 use crate::{
     Action, ConditionDef, DomainSettings, Label, Located, Mode, Outcome, PolicyDef, Problem, Problems,
-    did_you_mean,
+    Severity, did_you_mean,
 };
 
 /// The most policies in a chain of overrides.
-const MAX_CHAIN: usize = 32;
+pub(crate) const MAX_CHAIN: usize = 32;
 
+/// A problem, and the policy that has it.
+pub(crate) struct Fault {
+    pub policy: Arc<PolicyDef>,
+    pub problem: Problem,
+}
+
+/// It knows a policy by its position in `definitions`, which is its id when a whole domain is compiled.
 struct Compiler<'a> {
     domain: &'a str,
-    /// In order of name.
-    definitions: Vec<&'a PolicyDef>,
-    parents: Vec<Option<PolicyId>>,
+    definitions: &'a [Arc<PolicyDef>],
+    ids: Vec<PolicyId>,
+    parents: Vec<Option<usize>>,
     path_style: PathStyle,
     names: Names,
-    problems: &'a mut Problems,
+    problems: Problems,
+    faults: Vec<Fault>,
 }
 
 impl NativeDomain {
-    /// If `problems` has errors afterwards, the result must not be used.
-    pub fn compile(
+    /// No two definitions may have one name. If a fault is an error, the domain must not be used.
+    pub(crate) fn compile(
         name: &str,
         settings: &DomainSettings,
-        definitions: Vec<&PolicyDef>,
-        problems: &mut Problems,
-    ) -> Self {
+        definitions: Vec<Arc<PolicyDef>>,
+    ) -> (Self, Vec<Fault>) {
         let DomainSettings { ignore_case, ignore_trailing_slash, .. } = *settings;
         let path_style = PathStyle { ignore_case, ignore_trailing_slash };
-        let definitions = distinct(definitions, problems);
-        let mut compiler = Compiler {
-            domain: name,
-            definitions,
-            parents: Vec::new(),
-            path_style,
-            names: Names::default(),
-            problems,
-        };
+        let (policies, roots, names, tally) = Default::default();
+        let mut domain = Self { policies, roots, names, tally, path_style };
+        let mut compiler = Compiler::new(name, &definitions, &domain);
         compiler.link();
-        let mut policies: Vec<_> = (0..compiler.definitions.len()).map(|id| compiler.policy(id)).collect();
-        for id in 0..policies.len() {
-            if policies[id].shadow {
-                compiler.chain(id).for_each(|id| policies[id].leads_to_shadow = true);
-            }
-        }
-        let names = compiler.names;
-        if names.id(b"route").is_some() {
+        let mut policies: Vec<_> = (0..definitions.len()).map(|id| compiler.policy(id)).collect();
+        if compiler.names.id(b"route").is_some() {
             policies.iter_mut().for_each(|policy| policy.binds = true);
         }
-        let families = families(&policies);
-        let mut roots = Index::default();
-        for (parent, children) in &families {
-            let index = Index::of(children.iter().map(|id| &policies[*id]));
-            *parent.map_or(&mut roots, |parent| &mut policies[parent].overrides) = index;
+        domain.names = compiler.names;
+        domain.fill(policies);
+        (domain, compiler.faults)
+    }
+
+    fn fill(&mut self, policies: Vec<Policy>) {
+        let mut siblings = BTreeMap::<_, Vec<_>>::new();
+        policies.iter().for_each(|policy| siblings.entry(policy.parent).or_default().push(policy));
+        let families: Vec<_> =
+            siblings.into_iter().map(|(parent, members)| (parent, Family::of(parent, &members))).collect();
+        policies.into_iter().for_each(|policy| self.policies.insert(policy));
+        for (parent, family) in families {
+            self.change_family(parent, |empty| *empty = family);
         }
-        let cost_keys: BTreeSet<_> = policies.iter().filter_map(|it| it.counting.cost_key.clone()).collect();
-        let has_shadow = policies.iter().any(|policy| policy.shadow);
-        let domain =
-            Self { policies, roots, names, cost_keys: Vec::from_iter(cost_keys), path_style, has_shadow };
-        // A policy with an error is incomplete, and would draw false warnings.
-        if !problems.has_errors() {
-            lint::check(&domain, &families, problems);
-        }
-        domain
+        (0..self.policies.len()).for_each(|id| self.count(id, 1));
+    }
+
+    /// `None` if it has an error, or is the first to use `route`, which all the others then have to bind.
+    pub(super) fn compile_one(
+        &mut self,
+        definition: &Arc<PolicyDef>,
+        id: PolicyId,
+        parent: Option<PolicyId>,
+    ) -> Option<Policy> {
+        let ancestors = self.policies.chain(parent).map(|it| (Arc::clone(&it.definition), it.id));
+        let (chain, ids): (Vec<_>, Vec<_>) =
+            [(Arc::clone(definition), id)].into_iter().chain(ancestors).unzip();
+        let parents = (1..chain.len()).map(Some).chain([None]).collect();
+        let mut compiler = Compiler { ids, parents, ..Compiler::new(&definition.domain, &chain, self) };
+        let mut policy = compiler.policy(0);
+        let uses_route = self.names.id(b"route").is_some();
+        policy.binds |= uses_route;
+        self.names = compiler.names;
+        let is_sound = compiler.faults.iter().all(|fault| fault.problem.severity != Severity::Error);
+        (is_sound && uses_route == self.names.id(b"route").is_some()).then_some(policy)
     }
 }
 
-/// The roots, under `None`, and the overrides of each policy that has any.
-pub(super) type Families = std::collections::BTreeMap<Option<PolicyId>, Vec<PolicyId>>;
-
-fn families(policies: &[Policy]) -> Families {
-    let mut families = Families::new();
-    policies.iter().for_each(|policy| families.entry(policy.parent).or_default().push(policy.id));
-    families
-}
-
-/// One definition for each name, in order: that of the highest layer.
-fn distinct<'a>(mut definitions: Vec<&'a PolicyDef>, problems: &mut Problems) -> Vec<&'a PolicyDef> {
-    definitions.sort_by_key(|it| (&it.name, Reverse(it.layer)));
-    definitions.dedup_by(|later, first| {
-        if later.name == first.name && later.layer == first.layer {
-            let message = format!("the domain has a policy `{}` at {} too", first.name, first.location);
-            let problem = Problem::error(message).at(&later.location).key("name");
-            problems.push(problem.hint("give each policy of a domain its own name"));
-        }
-        later.name == first.name
-    });
-    definitions
-}
-
 impl<'a> Compiler<'a> {
+    fn new(name: &'a str, definitions: &'a [Arc<PolicyDef>], domain: &NativeDomain) -> Self {
+        Self {
+            domain: name,
+            definitions,
+            ids: (0..definitions.len()).collect(),
+            parents: Vec::new(),
+            path_style: domain.path_style,
+            names: domain.names.clone(),
+            problems: Problems::default(),
+            faults: Vec::new(),
+        }
+    }
+
+    /// The problems found since the last call are this policy's.
+    fn blame(&mut self, id: PolicyId) {
+        let policy = &self.definitions[id];
+        let faults = self.problems.0.drain(..).map(|problem| Fault { policy: Arc::clone(policy), problem });
+        self.faults.extend(faults);
+    }
+
     /// Finds what each policy overrides, and cuts the links that are at fault.
     fn link(&mut self) {
-        self.parents = (0..self.definitions.len()).map(|id| self.parent(id)).collect();
+        let ids = self.definitions.iter().enumerate().map(|(id, it)| (it.name.as_str(), id)).collect();
+        self.parents = (0..self.definitions.len()).map(|id| self.parent(id, &ids)).collect();
         for (id, definition) in self.definitions.iter().enumerate() {
             let (Some(target), Some(_)) = (&definition.overrides, self.chain(id).nth(MAX_CHAIN)) else {
                 continue;
@@ -124,23 +138,26 @@ impl<'a> Compiler<'a> {
             };
             let hint = "a chain must end at a policy that overrides nothing";
             self.problems.push(problem.at(&target.location).key("overrides").hint(hint));
+            self.blame(id);
             self.parents[id] = None;
         }
     }
 
-    fn parent(&mut self, id: PolicyId) -> Option<PolicyId> {
+    fn parent(&mut self, id: PolicyId, ids: &HashMap<&str, PolicyId>) -> Option<PolicyId> {
         /// Each guess reads every name.
-        const MAX_GUESSES: usize = 100;
+        const MAX_NAMES_READ: usize = 200_000;
         let Located { value: target, location } = self.definitions[id].overrides.as_ref()?;
-        let parent = self.definitions.binary_search_by_key(&target, |it| &it.name).ok();
+        let parent = ids.get(target.as_str()).copied();
         if parent.is_none() {
             let others =
                 self.definitions.iter().map(|it| &*it.name).filter(|it| *it != self.definitions[id].name);
-            let guess = (self.problems.0.len() < MAX_GUESSES).then(|| did_you_mean(target, others)).flatten();
+            let is_affordable = self.faults.len() * ids.len() < MAX_NAMES_READ;
+            let guess = is_affordable.then(|| did_you_mean(target, others)).flatten();
             let hint =
                 guess.map_or("name a policy of the same domain".into(), |it| format!("did you mean `{it}`?"));
             let problem = Problem::error(format!("the domain `{}` has no policy `{target}`", self.domain));
             self.problems.push(problem.at(location).key("overrides").hint(hint));
+            self.blame(id);
         }
         parent
     }
@@ -151,7 +168,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn inherited<T>(&self, id: PolicyId, field: impl Fn(&'a PolicyDef) -> Option<T>) -> Option<T> {
-        self.chain(id).find_map(|id| field(self.definitions[id]))
+        self.chain(id).find_map(|id| field(&self.definitions[id]))
     }
 
     fn is_shadow(&self, id: PolicyId) -> bool {
@@ -159,7 +176,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn policy(&mut self, id: PolicyId) -> Policy {
-        let definition = self.definitions[id];
+        let definition = &self.definitions[id];
         let shadow = self.is_shadow(id);
         if shadow && definition.mode == Some(Mode::Enforce) {
             let problem = Problem::error("an override of a shadow policy cannot be enforced");
@@ -173,28 +190,29 @@ impl<'a> Compiler<'a> {
         let label = Label {
             policy: definition.name.clone().into(),
             header_name: Label::escape(&definition.name).into(),
-            policy_index: id,
+            policy_index: self.ids[id],
             by_cost: counting.cost_key.is_none(),
             cost_key: counting.cost_key.clone().unwrap_or_default().into(),
-            resettable: self.inherited(id, |it| it.resettable).unwrap_or(false),
+            resettable: counting.resettable,
             shadow,
         };
         let (action, limits) = match &definition.outcome {
             Outcome::Action(action) => (Some((*action, label)), Vec::new()),
             Outcome::Limits(limits) => (None, self.limits(limits, &label)),
         };
+        self.blame(id);
         Policy {
-            id,
+            id: self.ids[id],
             name: definition.name.clone(),
-            location: definition.location.clone(),
+            definition: Arc::clone(definition),
             layer: definition.layer,
             rank: definition.rank,
-            parent: self.parents[id],
-            overrides: Index::default(),
+            parent: self.parents[id].map(|parent| self.ids[parent]),
+            overrides: Family::default(),
             shadow,
-            leads_to_shadow: false,
+            shadows_within: 0,
             binds: conditions.iter().flat_map(|it| &it.patterns).any(|it| it.captured().next().is_some()),
-            conditions,
+            conditions: conditions.into(),
             action,
             limits,
             counting,
@@ -239,9 +257,10 @@ impl<'a> Compiler<'a> {
         let identity = [self.domain, &self.definitions[owner].name, place, cost_key.as_deref().unwrap_or("")];
         let identity = identity.into_iter().chain(per.iter().map(|name| name.as_str()));
         Counting {
-            owner,
+            owner: self.ids[owner],
             namespace: Namespace::new(identity.map(str::as_bytes)),
             has_own_per: has_own_per(id),
+            resettable: self.inherited(id, |it| it.resettable).unwrap_or(false),
             charge_denied: self.inherited(id, |it| it.charge_denied),
             on_store_failure: self.inherited(id, |it| it.on_store_failure).unwrap_or_default(),
             per: per.iter().map(|name| self.names.intern(name)).collect(),

@@ -1,5 +1,7 @@
 //! What a call costs under one policy.
 
+use std::collections::BTreeMap;
+
 use quotaline_core::{Amount, Effect};
 
 use super::policy::Counting;
@@ -63,8 +65,8 @@ pub(super) fn places(call: &Call) -> Amount {
 
 /// Refuses a cost that no policy knows. Envoy admits a call that gets an error, so there it is one only
 /// if the call has nothing else to be limited by.
-pub(super) fn check_names(call: &Call, known: &[String]) -> Result<(), CallError> {
-    let is_unknown = |name: &&[u8]| known.binary_search_by(|it| it.as_bytes().cmp(name)).is_err();
+pub(super) fn check_names(call: &Call, known: &BTreeMap<String, isize>) -> Result<(), CallError> {
+    let is_unknown = |name: &&[u8]| !str::from_utf8(name).is_ok_and(|name| known.contains_key(name));
     let unknown = match *call {
         Call::Attributes { costs, .. } => costs.iter().map(|cost| cost.name).find(is_unknown),
         Call::Descriptors { descriptors, protocol, .. } => {
@@ -75,5 +77,5 @@ pub(super) fn check_names(call: &Call, known: &[String]) -> Result<(), CallError
     };
     let Some(name) = unknown else { return Ok(()) };
     let name = String::from_utf8_lossy(&name[..name.len().min(crate::MAX_KEY_BYTES)]).into_owned();
-    Err(CallError::UnknownCost { name, known: known.to_vec() })
+    Err(CallError::UnknownCost { name, known: known.keys().cloned().collect() })
 }

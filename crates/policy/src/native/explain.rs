@@ -32,11 +32,12 @@ impl NativeDomain {
         let (applied, overruled): (Vec<_>, Vec<_>) =
             std::mem::take(&mut recorder.applied).into_iter().partition(|(id, it)| stands(*id, it, &plan));
         let among = |list: &[(PolicyId, Applied)], policy: &Policy| list.iter().any(|it| it.0 == policy.id);
-        let skipped = self.policies.iter().filter(|policy| !among(&applied, policy)).map(|policy| Skipped {
-            policy: policy.name.clone(),
-            location: policy.location.to_string(),
-            reason: recorder.reason(policy, among(&overruled, policy), &plan),
-        });
+        let skipped =
+            self.policies.by_name().filter(|policy| !among(&applied, policy)).map(|policy| Skipped {
+                policy: policy.name.clone(),
+                location: policy.definition.location.to_string(),
+                reason: recorder.reason(policy, among(&overruled, policy), &plan),
+            });
         Ok(Explanation {
             domain: name.to_owned(),
             skipped: skipped.collect(),
@@ -67,7 +68,7 @@ impl<'d> Trace<'d> for Recorder<'d> {
     {
         let path = view.values(AttributeId::PATH).next().map(|path| text(path.subject.bytes));
         self.paths.extend(path.filter(|path| !self.paths.contains(path)));
-        for policy in self.domain.policies.iter().filter(|it| it.parent == parent.map(|parent| parent.id)) {
+        for policy in self.domain.policies.by_id().filter(|it| it.parent == parent.map(|parent| parent.id)) {
             let mark = view.mark();
             let mut specificities = smallvec::SmallVec::new();
             let outcome = match policy.test(view, |pattern| specificities.push(pattern.specificity)) {
@@ -97,7 +98,7 @@ impl<'d> Trace<'d> for Recorder<'d> {
         let ancestors = std::iter::successors(policy.parent, |id| domain.policies[*id].parent);
         let applied = Applied {
             policy: policy.name.clone(),
-            location: policy.location.to_string(),
+            location: policy.definition.location.to_string(),
             shadow: policy.shadow,
             replaces: ancestors.map(|id| domain.policies[id].name.clone()).collect(),
             action: policy.action.as_ref().map(|(action, _)| *action),

@@ -90,22 +90,8 @@ impl Index {
         Self { always, by_attribute: by_attribute.collect() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.always.is_empty() && self.by_attribute.is_empty()
-    }
-
-    /// In order: every policy that matches, and perhaps a few that do not.
-    pub fn candidates(&self, view: &View) -> Candidates {
-        let mut found = Candidates::new();
-        self.collect(view, &mut found);
-        if !self.by_attribute.is_empty() {
-            found.sort_unstable();
-            found.dedup();
-        }
-        found
-    }
-
-    fn collect(&self, view: &View, found: &mut Candidates) {
+    /// Adds every policy that matches, and perhaps a few that do not. One may come twice.
+    pub fn collect(&self, view: &View, found: &mut Candidates) {
         found.extend_from_slice(&self.always);
         if self.by_attribute.is_empty() {
             return;
@@ -147,6 +133,7 @@ mod tests {
         let mut given = Given::default();
         given.read(&Call::new(&attributes), &domain.names);
         let values: &[Value] = &given.values;
-        assert_eq!(domain.roots.candidates(&View::new(values))[..], [4, 6, 7, 8, 9, 911]);
+        let found = domain.roots.candidates(&View::new(values), &domain.policies);
+        assert_eq!(Vec::from_iter(found.iter().map(|policy| policy.id)), [4, 6, 7, 8, 9, 911]);
     }
 }

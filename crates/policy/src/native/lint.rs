@@ -3,16 +3,17 @@
 //! A warning is always true, but not every such policy draws one. To keep loading quick, a policy in a
 //! large family is compared only with a few siblings and with those that match a sample of its calls.
 
+use std::cmp::Reverse;
+
 use foldhash::HashSet;
 
 use super::NativeDomain;
-use super::compile::Families;
 use super::condition::Condition;
-use super::index::{Candidates, Index};
+use super::family::Family;
 use super::pattern::Pattern;
 use super::policy::{Policy, PolicyId, Strength};
 use super::view::{Subject, Value, View};
-use crate::{Action, Layer, PatternDef, Problem, Problems};
+use crate::{Action, ConditionDef, Layer, Located, PatternDef, Problem, Problems};
 
 /// Every policy is compared with this many of its first siblings, as many of its last, and at most as
 /// many that the index finds.
@@ -36,36 +37,61 @@ pub(super) fn check_pattern(pattern: &PatternDef, is_path: bool) -> Option<Probl
     }
 }
 
-pub(super) fn check(domain: &NativeDomain, families: &Families, problems: &mut Problems) {
-    let policies = &domain.policies;
-    let is_final_action =
-        |it: &&Policy| it.action.is_some() && it.parent.is_none() && it.overrides.is_empty();
-    let actions = Index::of(policies.iter().filter(is_final_action).filter(|it| !it.shadow));
-    let mut tied = HashSet::default();
-    for policy in policies {
-        let siblings = policy.parent.map(|id| (&policies[id].overrides, &families[&Some(id)]));
-        let rivals = siblings.map(|(index, all)| rivals(policy, index, all)).unwrap_or_default();
-        let rivals = || rivals.iter().map(|id| &policies[*id]);
-        let own_overrides = families.get(&Some(policy.id)).into_iter().flatten().map(|id| &policies[*id]);
-        let cause = empty_list(domain, policy)
-            .or_else(|| contradiction(domain, policy))
-            .or_else(|| always_replaced(policy, own_overrides))
-            .or_else(|| always_settled(policy, lookalikes(policy, &actions).iter().map(|id| &policies[*id])))
-            .or_else(|| always_beaten(policy, rivals()));
-        if let Some((cause, hint)) = cause {
-            let problem = Problem::warning(format!("`{}` can never apply: {cause}", policy.name));
-            problems.push(problem.at(&policy.location).key("name").hint(hint));
-        } else if let Some(rival) = rivals().find(|it| !tied.contains(&it.id) && ties(it, policy)) {
-            // One warning for each winner, however many it beats.
-            tied.insert(rival.id);
-            let message = format!(
-                "`{}` and `{}` can match the same call, and only their names make `{0}` win",
-                rival.name, policy.name
-            );
-            let hint = "give the one that should win a higher `rank`";
-            problems.push(Problem::warning(message).at(&policy.location).key("name").hint(hint));
-        }
+impl NativeDomain {
+    pub(crate) fn lint(&self, problems: &mut Problems) {
+        let actions =
+            Family::of(None, &Vec::from_iter(self.policies.by_id().filter(|it| is_final_action(it))));
+        let mut tied = HashSet::default();
+        self.policies.by_id().for_each(|policy| problems.0.extend(check(self, policy, &actions, &mut tied)));
     }
+
+    /// All the warnings of one policy.
+    pub(crate) fn lint_one(&self, name: &str, problems: &mut Problems) {
+        let Some(policy) = self.policies.named(name) else { return };
+        for ConditionDef { attribute, patterns } in &policy.definition.conditions {
+            for Located { value, location } in patterns {
+                let problem = check_pattern(value, attribute == "path");
+                problems.0.extend(problem.map(|it| it.at(location).key(attribute)));
+            }
+        }
+        problems.0.extend(check(self, policy, &self.roots, &mut HashSet::default()));
+    }
+}
+
+fn is_final_action(policy: &Policy) -> bool {
+    policy.action.is_some() && policy.parent.is_none() && policy.overrides.is_empty() && !policy.shadow
+}
+
+/// `roots` holds at least the final actions, and `tied` the winners of the ties that were reported.
+fn check(
+    domain: &NativeDomain,
+    policy: &Policy,
+    roots: &Family,
+    tied: &mut HashSet<PolicyId>,
+) -> Option<Problem> {
+    let rivals = rivals(domain, policy);
+    let unconditional = policy.overrides.candidates(&View::new(&[]), &domain.policies);
+    let cause = empty_list(domain, policy)
+        .or_else(|| contradiction(domain, policy))
+        .or_else(|| always_replaced(policy, unconditional.into_iter()))
+        .or_else(|| {
+            let actions = lookalikes(domain, policy, roots).filter(|it| is_final_action(it));
+            always_settled(policy, actions.take(COMPARED))
+        })
+        .or_else(|| always_beaten(policy, rivals.iter().copied()));
+    let problem = if let Some((cause, hint)) = cause {
+        Problem::warning(format!("`{}` can never apply: {cause}", policy.name)).hint(hint)
+    } else {
+        // One warning for each winner, however many it beats.
+        let rival = rivals.iter().find(|it| !tied.contains(&it.id) && ties(it, policy))?;
+        tied.insert(rival.id);
+        let message = format!(
+            "`{}` and `{}` can match the same call, and only their names make `{0}` win",
+            rival.name, policy.name
+        );
+        Problem::warning(message).hint("give the one that should win a higher `rank`")
+    };
+    Some(problem.at(&policy.definition.location).key("name"))
 }
 
 /// What is wrong, and a hint.
@@ -77,8 +103,7 @@ fn empty_list(domain: &NativeDomain, policy: &Policy) -> Cause {
 }
 
 fn contradiction(domain: &NativeDomain, policy: &Policy) -> Cause {
-    let parent = |policy: &Policy| policy.parent.map(|id| &domain.policies[id]);
-    std::iter::successors(parent(policy), |it| parent(it)).find_map(|ancestor| {
+    domain.policies.chain(policy.parent).find_map(|ancestor| {
         let clash = shared_conditions(policy, ancestor).find(|(own, other)| excludes(own, other))?;
         let attribute = domain.names.text(clash.0.attribute);
         let cause = format!("no `{attribute}` matches both it and `{}`, which it overrides", ancestor.name);
@@ -103,9 +128,11 @@ fn always_settled<'a>(policy: &Policy, mut actions: impl Iterator<Item = &'a Pol
 }
 
 fn always_beaten<'a>(policy: &Policy, mut rivals: impl Iterator<Item = &'a Policy>) -> Cause {
-    let at_best = strength(policy, <[_]>::first);
+    let at_best = (strength(policy, <[_]>::first), Reverse(&policy.name));
     let winner = rivals.find(|rival| {
-        (policy.shadow || !rival.shadow) && covers(rival, policy) && strength(rival, <[_]>::last) > at_best
+        (policy.shadow || !rival.shadow)
+            && covers(rival, policy)
+            && (strength(rival, <[_]>::last), Reverse(&rival.name)) > at_best
     })?;
     let cause = format!("its rival `{}` matches all of its calls, and wins", winner.name);
     Some((cause, "give it a higher `rank`, or narrow the rival's `match`"))
@@ -113,9 +140,9 @@ fn always_beaten<'a>(policy: &Policy, mut rivals: impl Iterator<Item = &'a Polic
 
 fn ties(winner: &Policy, loser: &Policy) -> bool {
     let (one, two) = (strength(winner, <[_]>::first), strength(loser, <[_]>::first));
-    winner.id < loser.id
+    winner.name < loser.name
         && winner.shadow == loser.shadow
-        && Strength { name: two.name, ..one } == two
+        && one == two
         && shared_conditions(winner, loser).all(|(one, two)| overlaps(one, two))
 }
 
@@ -123,17 +150,25 @@ fn strength(policy: &Policy, pick: fn(&[Pattern]) -> Option<&Pattern>) -> Streng
     policy.strength(policy.conditions.iter().filter_map(|it| Some(pick(&it.patterns)?.specificity)).collect())
 }
 
-fn rivals(policy: &Policy, index: &Index, siblings: &[PolicyId]) -> Candidates {
-    let mut rivals = lookalikes(policy, index);
-    rivals.extend(siblings.iter().take(COMPARED).chain(siblings.iter().rev().take(COMPARED)).copied());
-    rivals.retain(|id| *id != policy.id);
-    rivals.sort_unstable();
-    rivals.dedup();
+fn rivals<'d>(domain: &'d NativeDomain, policy: &Policy) -> Vec<&'d Policy> {
+    let Some(parent) = policy.parent else { return Vec::new() };
+    let family = &domain.policies[parent].overrides;
+    let siblings = || family.members(&domain.policies);
+    let found = lookalikes(domain, policy, family).take(COMPARED);
+    let mut rivals: Vec<_> =
+        found.chain(siblings().take(COMPARED)).chain(siblings().rev().take(COMPARED)).collect();
+    rivals.retain(|rival| rival.id != policy.id);
+    rivals.sort_unstable_by_key(|rival| rival.id);
+    rivals.dedup_by_key(|rival| rival.id);
     rivals
 }
 
-/// Policies of `index` that may match a sample of the calls of `policy`.
-fn lookalikes(policy: &Policy, index: &Index) -> Candidates {
+/// Members of `family` that may match a sample of the calls of `policy`.
+fn lookalikes<'d>(
+    domain: &'d NativeDomain,
+    policy: &Policy,
+    family: &Family,
+) -> impl Iterator<Item = &'d Policy> {
     let samples: Vec<_> = policy
         .conditions
         .iter()
@@ -143,9 +178,7 @@ fn lookalikes(policy: &Policy, index: &Index) -> Candidates {
     for (attribute, sample) in &samples {
         view.bind(Value { attribute: *attribute, subject: Subject::new(sample), from: Default::default() });
     }
-    let mut found = index.candidates(&view);
-    found.truncate(COMPARED);
-    found
+    family.candidates(&view, &domain.policies).into_iter()
 }
 
 /// Pairs of conditions that look at the same value.

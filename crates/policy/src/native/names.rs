@@ -13,7 +13,7 @@ impl AttributeId {
 
 const BUILT_IN: [&str; 2] = ["path", "route"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Names {
     /// Only those that a policy uses.
     ids: HashMap<Bytes, AttributeId>,

@@ -1,34 +1,37 @@
 //! A compiled policy, with all that it inherits filled in.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use quotaline_core::{Limit, Namespace, OnStoreFailure, Scope};
 use smallvec::SmallVec;
 
 use super::condition::Condition;
-use super::index::{Index, Need};
+use super::family::Family;
+use super::index::Need;
 use super::names::AttributeId;
 use super::pattern::{Captures, Pattern, Specificity};
+use super::policies::Policies;
 use super::view::{Subject, Value, View};
-use crate::{Action, DescriptorSet, Label, Layer, Location};
+use crate::{Action, DescriptorSet, Label, Layer, PolicyDef};
 
-/// A policy's place in its domain.
+/// A policy's place in its domain, which it keeps while others come and go.
 pub(super) type PolicyId = usize;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Policy {
     pub id: PolicyId,
     pub name: String,
-    pub location: Location,
+    pub definition: Arc<PolicyDef>,
     pub layer: Layer,
     pub rank: i64,
     pub parent: Option<PolicyId>,
-    pub overrides: Index,
+    pub overrides: Family,
     pub shadow: bool,
-    /// Whether it is a shadow policy, or one overrides it at any depth.
-    pub leads_to_shadow: bool,
+    /// The shadow policies among it and its overrides at any depth.
+    pub shadows_within: isize,
     /// `path` comes first, as the others may look at what it captures.
-    pub conditions: Vec<Condition>,
+    pub conditions: Arc<[Condition]>,
     /// Whether a policy could see what its `path` captures, or its `route`.
     pub binds: bool,
     pub action: Option<(Action, Label)>,
@@ -36,7 +39,8 @@ pub(super) struct Policy {
     pub counting: Counting,
 }
 
-#[derive(Debug)]
+/// All that a policy hands down to its overrides, but for being a shadow.
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Counting {
     /// The policy whose counters these are.
     pub owner: PolicyId,
@@ -47,11 +51,12 @@ pub(super) struct Counting {
     pub has_own_per: bool,
     pub cost_key: Option<String>,
     pub charge_denied: Option<bool>,
+    pub resettable: bool,
     pub scope: Scope,
     pub on_store_failure: OnStoreFailure,
 }
 
-/// Among rivals the greatest wins. The fields are in the order in which they decide.
+/// Among rivals the greatest wins. The fields are in the order in which they decide, and then the name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Strength {
     pub rank: i64,
@@ -59,7 +64,6 @@ pub(super) struct Strength {
     pub attributes: usize,
     /// Of the patterns that matched, the greatest first.
     pub specificities: SmallVec<[Specificity; 4]>,
-    pub name: Reverse<PolicyId>,
 }
 
 impl Policy {
@@ -71,7 +75,7 @@ impl Policy {
         mut matched: impl FnMut(&Pattern),
     ) -> Result<DescriptorSet, &'v Condition> {
         let mut descriptors = DescriptorSet::default();
-        for condition in &self.conditions {
+        for condition in self.conditions.iter() {
             let (pattern, from) = condition.test(view).ok_or(condition)?;
             matched(pattern);
             descriptors.extend(from);
@@ -82,8 +86,21 @@ impl Policy {
         Ok(descriptors)
     }
 
+    pub fn strongest_override<'d: 'v, 'v>(
+        &self,
+        view: &mut View<'v>,
+        policies: &'d Policies,
+        with_shadows: bool,
+    ) -> Option<&'d Policy> {
+        let rivals = self.overrides.candidates(view, policies);
+        let rivals = rivals.iter().filter(|rival| with_shadows || !rival.shadow);
+        let matching = rivals.filter_map(|rival| Some((rival.strength_for(view)?, *rival)));
+        let winner = matching.max_by(|one, two| one.0.cmp(&two.0).then_with(|| two.1.name.cmp(&one.1.name)));
+        winner.map(|(_, winner)| winner)
+    }
+
     /// `None` if it does not match.
-    pub fn strength_for<'v>(&'v self, view: &mut View<'v>) -> Option<Strength> {
+    fn strength_for<'v>(&'v self, view: &mut View<'v>) -> Option<Strength> {
         let mark = view.mark();
         let mut specificities = SmallVec::new();
         let matches = self.test(view, |pattern| specificities.push(pattern.specificity)).is_ok();
@@ -94,7 +111,7 @@ impl Policy {
     pub fn strength(&self, mut specificities: SmallVec<[Specificity; 4]>) -> Strength {
         specificities.sort_unstable_by_key(|specificity| Reverse(*specificity));
         let (rank, layer, attributes) = (self.rank, self.layer, self.conditions.len());
-        Strength { rank, layer, attributes, specificities, name: Reverse(self.id) }
+        Strength { rank, layer, attributes, specificities }
     }
 
     pub fn condition(&self, attribute: AttributeId) -> Option<&Condition> {

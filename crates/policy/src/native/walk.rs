@@ -60,7 +60,7 @@ pub(super) fn plan<'d>(
     call: &Call,
     trace: &mut impl Trace<'d>,
 ) -> Result<Plan<'d>, CallError> {
-    cost::check_names(call, &domain.cost_keys)?;
+    cost::check_names(call, &domain.tally.cost_keys)?;
     let mut given = Given::default();
     given.read(call, &domain.names);
     let mut plan = Plan::default();
@@ -69,7 +69,7 @@ pub(super) fn plan<'d>(
         Walk { domain, call, trace, plan: &mut plan, pass, has_repeats, combinations: 0, limited: false };
     walk.each_reading(&given.values)?;
     walk.settle_action();
-    if domain.has_shadow && walk.plan.action.is_none() {
+    if domain.tally.shadows > 0 && walk.plan.action.is_none() {
         walk.pass = Pass::Shadow;
         // Shadow charges that find no room are left out, for they must not fail the call.
         walk.each_reading(&given.values).ok();
@@ -99,9 +99,11 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
     {
         let (charges, earlier_action) = (self.plan.charges.len(), self.plan.action.take());
         self.trace.choosing(None, view);
-        for &id in &self.domain.roots.candidates(view) {
-            let root = &self.domain.policies[id];
-            if if self.pass == Pass::Shadow { root.leads_to_shadow } else { !root.shadow } {
+        let mut roots = self.domain.roots.candidates(view, &self.domain.policies);
+        // By name, so that nothing depends on the order of files or of changes.
+        roots.sort_unstable_by_key(|root| &root.name);
+        for &root in &roots {
+            if if self.pass == Pass::Shadow { root.shadows_within > 0 } else { !root.shadow } {
                 self.visit(root, Legacy::default(), view)?;
             }
         }
@@ -199,10 +201,7 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
             return None;
         }
         self.trace.choosing(Some(parent), view);
-        let (policies, candidates) = (&self.domain.policies, parent.overrides.candidates(view));
-        let rivals =
-            candidates.iter().map(|id| &policies[*id]).filter(|it| self.pass == Pass::Shadow || !it.shadow);
-        let winner = &policies[rivals.filter_map(|rival| rival.strength_for(view)).max()?.name.0];
+        let winner = parent.strongest_override(view, &self.domain.policies, self.pass == Pass::Shadow)?;
         self.trace.replaced(parent, winner);
         Some(winner)
     }

@@ -2,16 +2,18 @@
 
 mod pacing;
 mod policy;
+mod print;
 mod reader;
 
 use std::sync::Arc;
 
-use toml::de::DeTable;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use self::reader::{Field, Reader};
 pub(crate) use policy::{FALLBACKS, SCOPES};
 
-use crate::{Definitions, DomainSettings, Problem, Problems, Profile, Source};
+use crate::{Definitions, DomainSettings, PolicyDef, Problem, Problems, Profile, Source};
 
 /// What to do with top-level keys that are not about rules.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,24 @@ pub(crate) fn parse(
     }
 }
 
+/// Text that holds policies and nothing else. A single one may leave out its header.
+pub(crate) fn parse_policies(source: &Arc<Source>, problems: &mut Problems) -> Vec<PolicyDef> {
+    let mut reader = Reader { source, problems };
+    let (document, errors) = DeTable::parse_recoverable(&source.text);
+    if !errors.is_empty() {
+        reader.syntax_errors(&errors);
+        return Vec::new();
+    }
+    let Some(policies) = Field::of(document.get_ref(), "policy") else {
+        let value = &Spanned::new(document.span(), DeValue::Table(document.into_inner()));
+        return Vec::from_iter(reader.policy(Field { key: "policy", value }));
+    };
+    for other in Field::all(document.get_ref()).filter(|field| field.key != "policy") {
+        reader.report(other, "only policies can be changed at run time", "put settings in a file");
+    }
+    policies.items().filter_map(|field| reader.policy(field)).collect()
+}
+
 const DOMAIN_HINT: &str = "a domain's settings go under [domain.NAME], and a policy under [[policy]]";
 
 impl Reader<'_> {
@@ -68,17 +88,29 @@ impl Reader<'_> {
         let Some(table) = self.table(field, DOMAIN_HINT) else { return };
         self.check_keys(
             table,
-            &["ignore_case", "ignore_trailing_slash", "envoy_headers", "activation_gate", "profile"],
+            &[
+                "ignore_case",
+                "ignore_trailing_slash",
+                "envoy_headers",
+                "activation_gate",
+                "profile",
+                "tenant_attribute",
+                "endpoint_attribute",
+            ],
         );
-        let gate = Field::of(table, "activation_gate").and_then(|field| self.integer(field));
-        let profile = Field::of(table, "profile").and_then(|field| self.choice(field, &Profile::ALL));
-        let mut flag = |key| Field::of(table, key).and_then(|field| self.boolean(field)).unwrap_or(false);
+        let get = |key| Field::of(table, key);
+        let implied =
+            definitions.implied_settings.get(field.key).map(|it| it.value.clone()).unwrap_or_default();
+        let mut flag = |key| get(key).and_then(|it| self.boolean(it));
         let settings = DomainSettings {
-            ignore_case: flag("ignore_case"),
-            ignore_trailing_slash: flag("ignore_trailing_slash"),
-            envoy_headers: flag("envoy_headers"),
-            activation_gate: gate.filter(|calls| *calls > 0),
-            profile,
+            ignore_case: flag("ignore_case").unwrap_or(implied.ignore_case),
+            ignore_trailing_slash: flag("ignore_trailing_slash").unwrap_or(implied.ignore_trailing_slash),
+            envoy_headers: flag("envoy_headers").unwrap_or(implied.envoy_headers),
+            activation_gate: get("activation_gate")
+                .map_or(implied.activation_gate, |it| self.integer(it).filter(|calls| *calls > 0)),
+            profile: get("profile").map_or(implied.profile, |it| self.choice(it, &Profile::ALL)),
+            tenant_attribute: get("tenant_attribute").and_then(|it| self.name(it)),
+            endpoint_attribute: get("endpoint_attribute").and_then(|it| self.name(it)),
         };
         if let Some(first) = definitions.settings.insert(field.key.into(), self.located(field, settings)) {
             let message = format!("the domain `{}` has settings at {} too", field.key, first.location);

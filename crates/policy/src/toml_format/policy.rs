@@ -31,9 +31,9 @@ const LIMIT_KEYS: [&str; 9] =
     ["rate", "algorithm", "burst", "time_zone", "warm_up", "adaptive", "reserve", "in_flight", "ttl"];
 const PATTERN_KEYS: [&str; 5] = ["exact", "prefix", "regex", "cidr", "present"];
 
-const ACTIONS: [(&str, Action); 2] = [("exempt", Action::Exempt), ("deny", Action::Deny)];
+pub(super) const ACTIONS: [(&str, Action); 2] = [("exempt", Action::Exempt), ("deny", Action::Deny)];
 pub(crate) const SCOPES: [(&str, Scope); 2] = [("shared", Scope::Shared), ("local", Scope::Local)];
-const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
+pub(super) const MODES: [(&str, Mode); 2] = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
 pub(crate) const FALLBACKS: [(&str, OnStoreFailure); 4] = [
     ("local", OnStoreFailure::Local),
     ("split", OnStoreFailure::Split),

@@ -3,6 +3,7 @@
 mod arguments;
 mod ask;
 mod client;
+mod convert;
 mod explain;
 mod output;
 mod report;
@@ -37,6 +38,8 @@ enum Command {
     Validate(validate::Validate),
     /// Show which policies and counters a call would get, and why the others do not apply
     Explain(explain::Explain),
+    /// Print a router's YAML or a poller's JSON as policies
+    Convert(convert::Convert),
     /// Ask a running server whether a call may go ahead, and charge it
     Check(ask::Check),
     /// Ask a running server what is left of a call's limits, and charge nothing
@@ -53,6 +56,7 @@ pub fn run() -> ExitCode {
         Command::Serve(serve) => crate::serve::run(serve.setup()).map(|()| ExitCode::SUCCESS),
         Command::Validate(validate) => validate.run(),
         Command::Explain(explain) => explain.run(),
+        Command::Convert(convert) => convert.run(),
         Command::Check(check) => check.run(),
         Command::Status(status) => status.run(),
     })

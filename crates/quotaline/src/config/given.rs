@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use figment::providers::Env;
-use quotaline_policy::{Location, Problem, Source};
+use quotaline_policy::{Location, Problem, ServerSetting, Source};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -34,6 +34,7 @@ pub(super) enum Value {
 
 #[derive(Clone, Debug)]
 pub(super) enum Origin {
+    RulesFile(Location),
     File(Location),
     Variable,
     Flag(&'static str),
@@ -42,6 +43,7 @@ pub(super) enum Origin {
 /// A later one beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Layer {
+    RulesFile,
     File,
     Variable,
     Flag,
@@ -76,8 +78,14 @@ impl Given {
         Some(given)
     }
 
+    pub(super) fn in_rules(ServerSetting { key, value, location }: &ServerSetting) -> Self {
+        let (value, origin) = (Value::One(Secret::new(value)), Origin::RulesFile(location.clone()));
+        Self { key: (*key).into(), value, origin }
+    }
+
     pub(super) fn layer(&self) -> Layer {
         match self.origin {
+            Origin::RulesFile(_) => Layer::RulesFile,
             Origin::File(_) => Layer::File,
             Origin::Variable => Layer::Variable,
             Origin::Flag(_) => Layer::Flag,
@@ -88,7 +96,9 @@ impl Given {
     pub(super) fn problem(&self, predicate: &str) -> Problem {
         let key = &self.key;
         match &self.origin {
-            Origin::File(location) => Problem::error(format!("`{key}` {predicate}")).at(location).key(key),
+            Origin::RulesFile(location) | Origin::File(location) => {
+                Problem::error(format!("`{key}` {predicate}")).at(location).key(key)
+            }
             Origin::Variable => {
                 let name = key.to_uppercase().replace('.', "__");
                 Problem::error(format!("the variable {VARIABLE_PREFIX}{name} {predicate}"))

@@ -18,5 +18,5 @@ pub use secret::Secret;
 pub use settings::{
     Counters, Listen, Log, LogFormat, LogLevel, Pacing, Settings, StateDir, Tls, TlsFiles, Valkey, ValkeyMode,
 };
-pub use setup::{Configuration, Setup};
+pub use setup::{Configuration, Setup, decode};
 pub use value::parse_duration;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use quotaline_policy::{Problem, Problems, Rules, Source, envoy};
+use quotaline_policy::{Problem, Problems, Rules, ServerSetting, Source, envoy};
 
 use super::reader::{Chosen, Reader};
 use super::{Given, Settings, schema};
@@ -54,7 +54,7 @@ impl Setup {
             setup.main_file.iter().for_each(|path| scan.add_file(path));
             if parsed.as_ref() != Some(&scan.files) {
                 let main = scan.files.first().and_then(|file| decode(file).ok());
-                rule_paths = setup.settings(main, &mut Problems::default()).0.rules;
+                rule_paths = setup.settings(main, &[], &mut Problems::default()).0.rules;
                 parsed = Some(scan.files.clone());
             }
             rule_paths.iter().for_each(|path| scan.add(path));
@@ -81,7 +81,12 @@ impl Setup {
             }
         }
         let loaded = quotaline_policy::load_with(main.as_ref(), &rule_sources, self.envoy_options);
-        let (settings, chosen) = self.settings(main, &mut problems);
+        let in_rules = match &loaded {
+            Ok(loaded) => loaded.server.clone(),
+            // So that a setting which a faulty file gives is not reported as missing.
+            Err(_) => quotaline_policy::parse(None, &rule_sources, &mut Problems::default()).server,
+        };
+        let (settings, chosen) = self.settings(main, &in_rules, &mut problems);
         match loaded {
             Ok(loaded) if !problems.has_errors() => {
                 return Ok(Configuration {
@@ -98,20 +103,26 @@ impl Setup {
         Err(problems)
     }
 
-    fn settings(&self, main: Option<Source>, problems: &mut Problems) -> (Settings, Chosen) {
+    fn settings(
+        &self,
+        main: Option<Source>,
+        in_rules: &[ServerSetting],
+        problems: &mut Problems,
+    ) -> (Settings, Chosen) {
         let in_file = match self.main_file {
             Some(_) => main.and_then(|source| Given::in_file(&Arc::new(source))),
             None => Some(Vec::new()),
         };
         let folder = self.main_file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        let mut reader = Reader::new(in_file, &self.overrides, folder, problems);
+        let others: Vec<_> = in_rules.iter().map(Given::in_rules).chain(self.overrides.clone()).collect();
+        let mut reader = Reader::new(in_file, &others, folder, problems);
         let mut settings = self.defaults.clone();
         schema::read(&mut reader, &mut settings);
         (settings, reader.finish())
     }
 }
 
-fn decode(file: &RuleFile) -> Result<Source, Box<Problem>> {
+pub fn decode(file: &RuleFile) -> Result<Source, Box<Problem>> {
     let name = file.path.display().to_string();
     match str::from_utf8(&file.content) {
         Ok(text) => Ok(Source::new(name, text)),

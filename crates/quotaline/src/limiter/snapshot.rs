@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::Either;
 use quotaline_core::{Basis, Priority, Standings, Verdict};
 use quotaline_engine::{CallOptions, Decision, Engine};
-use quotaline_policy::{Call, CallError, Domain, Plan, Rules};
+use quotaline_policy::{Call, CallError, Domain, LayeredRules, Plan, Rules};
 
 use super::Outcome;
 use super::gate::RecentCalls;
@@ -44,7 +44,7 @@ pub enum Refusal {
 }
 
 pub struct Snapshot {
-    rules: Rules,
+    rules: LayeredRules,
     domains: HashMap<Box<[u8]>, LiveDomain>,
     pub(super) engine: Engine,
     metrics: Arc<Metrics>,
@@ -73,16 +73,16 @@ pub(super) fn verdict_without_charges(allowed: bool) -> Verdict {
 
 impl Snapshot {
     pub(super) fn empty(engine: Engine, metrics: Arc<Metrics>, current: Weak<ArcSwap<Self>>) -> Self {
-        Self { rules: Rules::default(), domains: HashMap::default(), engine, metrics, current }
+        Self { rules: LayeredRules::default(), domains: HashMap::default(), engine, metrics, current }
     }
 
-    pub(super) fn with_rules(&self, rules: Rules) -> Self {
-        let domains = self.metrics.resolve(&rules).into_iter().map(|(rules, metrics)| {
+    pub(super) fn with_rules(&self, rules: LayeredRules) -> Self {
+        let domains = self.metrics.resolve(rules.in_force()).into_iter().map(|(rules, metrics)| {
             let name = Box::<[u8]>::from(rules.name().as_bytes());
             let recent_calls = self.domains.get(&name).map(|old| Arc::clone(&old.recent_calls));
             (name, LiveDomain { rules, metrics, recent_calls: recent_calls.unwrap_or_default() })
         });
-        self.engine.count_replicas(rules.uses_split());
+        self.engine.count_replicas(rules.in_force().uses_split());
         Self {
             domains: domains.collect(),
             rules,
@@ -93,6 +93,11 @@ impl Snapshot {
     }
 
     pub fn rules(&self) -> &Rules {
+        self.rules.in_force()
+    }
+
+    /// Where a change is checked, and a run-time policy that is set aside has its problem.
+    pub fn layers(&self) -> &LayeredRules {
         &self.rules
     }
 

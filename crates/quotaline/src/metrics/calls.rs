@@ -42,7 +42,9 @@ struct PolicyCounts {
 pub struct DomainMetrics {
     domain: Arc<DomainCounts>,
     /// By [`Label::policy_index`].
-    policies: Vec<Arc<PolicyCounts>>,
+    policies: Vec<Option<Arc<PolicyCounts>>>,
+    /// For the policies that have no series of their own.
+    other: Option<Arc<PolicyCounts>>,
 }
 
 impl DomainMetrics {
@@ -74,7 +76,8 @@ impl DomainMetrics {
     }
 
     fn count_policy(&self, label: &Label, objects: bool, call_allowed: bool) {
-        let Some(counts) = self.policies.get(label.policy_index) else { return };
+        let own = self.policies.get(label.policy_index).and_then(Option::as_ref);
+        let Some(counts) = own.or(self.other.as_ref()) else { return };
         match (objects, call_allowed) {
             (true, _) if label.shadow => add(&counts.shadow_denied),
             (true, false) => add(&counts.denied),
@@ -102,26 +105,31 @@ struct DomainSeries {
 impl Series {
     pub fn resolve(&mut self, rules: &Rules) -> Vec<(Arc<Domain>, DomainMetrics)> {
         let old = std::mem::take(&mut self.0);
-        let mut domains: Vec<_> = rules.domains().map(|domain| (domain, domain.policy_names())).collect();
+        let mut domains: Vec<_> = rules.domains().map(|domain| (domain, domain.policy_count())).collect();
         // Smallest first, so that one huge domain cannot take every series.
-        domains.sort_by_key(|(domain, policies)| (policies.len(), domain.name()));
+        domains.sort_by_key(|(domain, policies)| (*policies, domain.name()));
         let mut policies_left = MAX_POLICIES;
-        let resolve = |(position, (domain, policies)): (usize, (&Arc<Domain>, Vec<&str>))| {
+        let resolve = |(position, (domain, policies)): (usize, (&Arc<Domain>, usize))| {
             let name = if position < MAX_DOMAINS { domain.name() } else { OTHER };
             let old = old.get(name).cloned().unwrap_or_default();
             let series = (self.0.entry(name.into()))
                 .or_insert_with(|| DomainSeries { counts: old.counts, policies: BTreeMap::new() });
-            let named = if name == OTHER { 0 } else { policies.len().min(policies_left) };
+            let named = if name == OTHER { 0 } else { policies.min(policies_left) };
             policies_left -= named;
             let mut counts_of = |policy: &str| {
                 let inherit = || old.policies.get(policy).cloned().unwrap_or_default();
                 Arc::clone(series.policies.entry(policy.into()).or_insert_with(inherit))
             };
-            let mut counts: Vec<_> = policies[..named].iter().map(|policy| counts_of(policy)).collect();
-            if named < policies.len() {
-                counts.resize(policies.len(), counts_of(OTHER));
+            let mut counts = Vec::new();
+            for (index, policy) in domain.policies().take(named) {
+                counts.resize(index, None);
+                counts.push(Some(counts_of(policy)));
             }
-            (Arc::clone(domain), DomainMetrics { domain: Arc::clone(&series.counts), policies: counts })
+            let other = (named < policies).then(|| counts_of(OTHER));
+            (
+                Arc::clone(domain),
+                DomainMetrics { domain: Arc::clone(&series.counts), policies: counts, other },
+            )
         };
         domains.into_iter().enumerate().map(resolve).collect()
     }

@@ -5,7 +5,7 @@ use crate::{Location, Problem, Problems, Severity};
 /// Of errors, and again of warnings.
 const MAX_PROBLEMS: usize = 100;
 
-pub(super) struct Report<'p> {
+pub(crate) struct Report<'p> {
     problems: &'p mut Problems,
     warnings: usize,
     pub errors: usize,

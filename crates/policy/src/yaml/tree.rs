@@ -1,6 +1,6 @@
 //! YAML as a tree that remembers where each node stands and how each scalar was spelt.
 //!
-//! Serde would lose what this format depends on: `value: 007` is the text `007`, while
+//! Serde would lose what Envoy's format depends on: `value: 007` is the text `007`, while
 //! `requests_per_unit: 010` is eight, by the rules of YAML 1.1 that envoyproxy/ratelimit follows.
 
 use std::borrow::Cow;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
-use super::report::Report;
+use crate::report::Report;
 use crate::{Location, Problem, Source};
 
 /// A level of descriptors takes two levels of YAML.
@@ -20,9 +20,9 @@ const MAX_DEPTH: usize = 128;
 const MAX_REPEATED: usize = 16 << 20;
 const NODE_WEIGHT: usize = 16;
 
-pub(super) type Pair<'a> = (Rc<Node<'a>>, Rc<Node<'a>>);
+pub(crate) type Pair<'a> = (Rc<Node<'a>>, Rc<Node<'a>>);
 
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     pub kind: Kind<'a>,
     pub at: Range<usize>,
     /// About the bytes that this node would take with its aliases written out.
@@ -30,7 +30,7 @@ pub(super) struct Node<'a> {
     height: usize,
 }
 
-pub(super) enum Kind<'a> {
+pub(crate) enum Kind<'a> {
     Scalar(Cow<'a, str>, Meaning),
     List(Vec<Rc<Node<'a>>>),
     /// With `<<` merged in, and each key once.
@@ -38,7 +38,7 @@ pub(super) enum Kind<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Meaning {
+pub(crate) enum Meaning {
     Null,
     Bool(bool),
     Integer(i64),
@@ -67,7 +67,7 @@ impl Node<'_> {
 }
 
 /// The first document of `source`, if it has one.
-pub(super) fn parse<'a>(
+pub(crate) fn parse<'a>(
     source: &'a Arc<Source>,
     report: &mut Report,
 ) -> Result<Option<Rc<Node<'a>>>, Problem> {
