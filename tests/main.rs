@@ -15,5 +15,6 @@ mod reload;
 mod saved_state;
 mod settings;
 mod sharing;
+mod shipping;
 mod through_envoy;
 mod waiting;

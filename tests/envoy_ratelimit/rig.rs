@@ -114,6 +114,8 @@ impl RatelimitBuilder {
         ));
         let mut command = Command::new(BINARY);
         command.arg0("/bin/ratelimit").env_clear().envs(variables).current_dir(&directory);
+        // Where `scripts/coverage` collects its counts.
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "LLVM_PROFILE_FILE"));
         Ratelimit {
             replica: Replica::from_parts(Process::spawn(command), grpc, http, directory),
             debug,

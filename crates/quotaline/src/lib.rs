@@ -12,6 +12,7 @@ pub mod serve;
 pub mod server;
 mod signals;
 mod state;
+mod telemetry;
 mod throttle;
 pub mod transport;
 mod wording;

@@ -28,6 +28,7 @@ pub struct Server {
     ports: Vec<(Listener, Arc<dyn Handler>)>,
     http: Listener,
     routes: Routes,
+    wrap_doors: Wrapper,
     health: HealthReporter,
     ready: watch::Sender<bool>,
     draining: CancellationToken,
@@ -35,6 +36,8 @@ pub struct Server {
     /// Cancelled when the last call has been answered.
     served: CancellationToken,
 }
+
+type Wrapper = Box<dyn Fn(Arc<dyn Handler>) -> Arc<dyn Handler> + Send + Sync>;
 
 /// The names that gRPC health knows: the whole server, each service, and envoyproxy/ratelimit's name.
 const HEALTH_NAMES: [&str; 4] = ["", GrpcDoors::SERVICES[0], GrpcDoors::SERVICES[1], "ratelimit"];
@@ -53,6 +56,7 @@ impl Server {
             ports: vec![(grpc, Arc::new(GrpcDoors::new(Arc::clone(&limiter), health.clone())?))],
             http: Listener::bind("http", &listen.http, tls.http.as_ref(), listen)?,
             routes,
+            wrap_doors: Box::new(|doors| doors),
             listen: listen.clone(),
             workers: Workers::start(settings.thread_count())
                 .context("cannot start the threads that serve calls")?,
@@ -104,6 +108,14 @@ impl Server {
         *handler = Arc::new(wrap(Arc::clone(handler)));
     }
 
+    /// Puts a handler in front of all that the gRPC and HTTP ports have when the server is run.
+    pub fn wrap_doors(
+        &mut self,
+        wrap: impl Fn(Arc<dyn Handler>) -> Arc<dyn Handler> + Send + Sync + 'static,
+    ) {
+        self.wrap_doors = Box::new(wrap);
+    }
+
     /// Adds a path to the HTTP port.
     pub fn add_route(&mut self, path: &str, handler: impl Handler) {
         self.routes.add(path, handler);
@@ -126,7 +138,8 @@ impl Server {
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         let mut ready = self.ready.subscribe();
         report_readiness(&self.health, &mut ready).await;
-        self.ports.push((self.http, Arc::new(self.routes)));
+        self.ports[0].1 = (self.wrap_doors)(Arc::clone(&self.ports[0].1));
+        self.ports.push((self.http, (self.wrap_doors)(Arc::new(self.routes))));
         let (stop, mut listeners) = (CancellationToken::new(), JoinSet::new());
         for (listener, handler) in self.ports {
             let open = self.metrics.connections(listener.name());

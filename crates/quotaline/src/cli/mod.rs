@@ -11,7 +11,7 @@ mod validate;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use quotaline_policy::Problems;
 
 /// The status of a command that could not do its job, or found the configuration invalid.
@@ -44,6 +44,10 @@ enum Command {
     Check(ask::Check),
     /// Ask a running server what is left of a call's limits, and charge nothing
     Status(ask::Status),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the configuration, for editors
+    Schema,
 }
 
 pub fn run() -> ExitCode {
@@ -59,7 +63,19 @@ pub fn run() -> ExitCode {
         Command::Convert(convert) => convert.run(),
         Command::Check(check) => check.run(),
         Command::Status(status) => status.run(),
+        Command::Completions { shell } => print(&completions(shell)),
+        Command::Schema => print(include_str!("../../config.schema.json")),
     })
+}
+
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    output::print(text).map(|()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "quotaline", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 /// Exits after help or a usage error. clap repeats a stray argument, which may be a URL with a password.

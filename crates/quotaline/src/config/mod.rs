@@ -7,6 +7,7 @@ mod schema;
 mod secret;
 mod settings;
 mod setup;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -19,4 +20,5 @@ pub use settings::{
     Counters, Listen, Log, LogFormat, LogLevel, Pacing, Settings, StateDir, Tls, TlsFiles, Valkey, ValkeyMode,
 };
 pub use setup::{Configuration, Setup, decode};
+pub use telemetry::{Otlp, Telemetry};
 pub use value::parse_duration;

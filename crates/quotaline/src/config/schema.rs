@@ -19,6 +19,7 @@ pub fn read(reader: &mut Reader, settings: &mut Settings) {
     });
     reader.set(&mut settings.pacing.ticket_ttl, "pacing.ticket_ttl", value::positive_duration);
     settings.valkey = read_valkey(reader).or(settings.valkey.take());
+    super::telemetry::read(reader, &mut settings.telemetry);
     reader.set(&mut settings.threads, "threads", value::threads);
     if let Some(rules) = reader.list("rules", value::text) {
         settings.rules = rules.iter().map(|path| reader.resolve("rules", path)).collect();

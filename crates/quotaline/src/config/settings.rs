@@ -13,6 +13,7 @@ pub struct Settings {
     pub log: Log,
     pub counters: Counters,
     pub pacing: Pacing,
+    pub telemetry: super::Telemetry,
     /// Without it, this process does all the counting.
     pub valkey: Option<Valkey>,
     /// Files and folders of rules, beside those of the main file.

@@ -107,6 +107,7 @@ fn reads_every_setting_with_paths_relative_to_the_file() {
         client_name: None,
     };
     let expected = Settings {
+        telemetry: Default::default(),
         listen,
         tls: Tls { grpc: None, http: Some(http) },
         log: Log { level: LogLevel::Debug, format: LogFormat::Json },

@@ -52,6 +52,7 @@ impl DomainMetrics {
         let Outcome { plan, verdict, .. } = outcome;
         let Some(calls) = self.domain.calls.get(door as usize) else { return };
         add(&calls[usize::from(!verdict.allowed)]);
+        crate::telemetry::observe(outcome);
         match verdict.basis {
             Basis::Exact => {}
             Basis::Degraded => add(&self.domain.degraded),

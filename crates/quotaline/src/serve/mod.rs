@@ -77,6 +77,7 @@ async fn serve(
         updates.refuse();
     }
     extend(&mut server, &updates).await?;
+    crate::telemetry::start(&settings.telemetry, &mut server)?;
     let saver = if settings.valkey.is_none() { Saver::start(&settings.state_dir, &engine)? } else { None };
     if setup.main_file.is_some() || !settings.rules.is_empty() {
         let scanner = setup.scanner();

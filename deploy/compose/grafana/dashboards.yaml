@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+- {name: Quotaline, options: {path: /etc/grafana/dashboards}}
