@@ -98,6 +98,9 @@ impl Options {
             match scenario.against {
                 Against::Baseline => results.reference.push(measure(&Server::Baseline, work.for_baseline())?),
                 Against::Quotaline(smaller) => results.reference.push(measure(ours, smaller)?),
+                Against::Grpc => results
+                    .reference
+                    .push(Round::start(ours, self.adjust(work), Door::Check, cores)?.measure()?),
                 Against::Nothing => {}
             }
             results.quotaline.push(measure(ours, work)?);

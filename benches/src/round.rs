@@ -73,9 +73,9 @@ impl<'a> Round<'a> {
             std::fs::write(rules.join("crowd.toml"), Crowd::RULES)?;
         }
         let mut command = server.command(&grpc, &http, &rules, store.as_ref())?;
-        command.current_dir(&directory);
+        command.current_dir(&directory).env(rules::SECRET_VARIABLE, rules::TOKEN_SECRET);
         let mut process = cores.spawn_server(command)?;
-        process.wait_until_listening(&grpc);
+        process.wait_until_listening(if door.speaks_http() { &http } else { &grpc });
         Ok(Self { server, work, door, process, store, grpc, http, directory })
     }
 
@@ -85,7 +85,8 @@ impl<'a> Round<'a> {
 
     fn measure_running(&self) -> anyhow::Result<Measures> {
         let crowd = (self.work.waiting > 0).then(|| self.gather_crowd()).transpose()?;
-        let mut load = Load::connect(self.grpc.address(), &self.work, self.door)?;
+        let port = if self.door.speaks_http() { &self.http } else { &self.grpc };
+        let mut load = Load::connect(port.address(), &self.work, self.door)?;
         let began = SystemTime::UNIX_EPOCH.elapsed()?;
         // Memory is measured from an empty table, so that spare capacity counts.
         let is_timed = matches!(self.work.length, Length::Time(_));
@@ -230,7 +231,7 @@ fn write_rules(directory: &Path, work: &Work, door: Door, bonus: u64) -> std::io
     let (name, text) = if door.reads_yaml() {
         ("bench.yaml", rules::envoy(work, bonus))
     } else {
-        ("bench.toml", rules::native(work, bonus))
+        ("bench.toml", rules::native(work, bonus) + &rules::forward_auth(door))
     };
     std::fs::create_dir_all(&folder)?;
     std::fs::write(&draft, text)?;

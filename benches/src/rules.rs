@@ -3,10 +3,29 @@
 use std::collections::HashMap;
 
 use crate::load::{KeyPicker, value_text};
-use crate::work::{Rule, Work};
+use crate::work::{Door, Rule, Work};
 
 pub const DOMAIN: &str = "bench";
 pub const TENANT: &str = "tenant";
+pub const TOKEN_ISSUER: &str = "bench";
+pub const TOKEN_SECRET: &str = "a secret of thirty-two bytes, or more";
+pub const SECRET_VARIABLE: &str = "BENCH_SECRET";
+
+/// Where forward-auth finds the user. A request without one is denied, so that it shows in the count.
+pub fn forward_auth(door: Door) -> String {
+    let settings = match door {
+        Door::Auth => "attributes.user = 'header:x-user'".into(),
+        Door::AuthJwt => format!(
+            "attributes.user = 'claim:sub'\n\
+             jwt = {{ secret_env = {SECRET_VARIABLE:?}, issuer = {TOKEN_ISSUER:?}, audience = [] }}"
+        ),
+        _ => return String::new(),
+    };
+    format!(
+        "[[policy]]\ndomain = {DOMAIN:?}\nname = 'anonymous'\nmatch.user.present = false\naction = 'deny'\n\
+         [domain.{DOMAIN}.forward_auth]\n{settings}\n"
+    )
+}
 
 /// Every limit is raised by `bonus`, so that a reload has something to change.
 pub fn native(work: &Work, bonus: u64) -> String {

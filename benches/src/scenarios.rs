@@ -19,6 +19,8 @@ pub enum Against {
     Baseline,
     /// Quotaline itself, with less to do.
     Quotaline(Work),
+    /// Quotaline itself, with the same work through CheckLimit.
+    Grpc,
     Nothing,
 }
 
@@ -72,6 +74,7 @@ const MEMORY: Work = Work { rules: &[per("user", AMPLE)], keys: Keys::Uniform(10
 const BUSY: Work = Work { keys: Keys::Uniform(30), has_store: true, ..MEMORY };
 const NEW_IN_MEMORY: Work = Work { rules: &[per("user", 100)], keys: Keys::New, ..Work::USUAL };
 const NEW: Work = Work { has_store: true, ..NEW_IN_MEMORY };
+const HTTP: Work = Work { over_http: true, keys: Keys::Uniform(1_000), ..MEMORY };
 const MANY_POLICIES: Work = Work { tenants: Some(10_000), ..MEMORY };
 const CROWDED: Work = Work { waiting: 50_000, ..MEMORY };
 
@@ -136,6 +139,20 @@ pub const SCENARIOS: &[Scenario] = &[
     ),
     speed("new", "Shared, every key new", "0.5x", NEW),
     speed("batch", "In memory, 100 requests a batch", "5x", Work { batch: Some(100), streams: 4, ..MEMORY }),
+    speed(
+        "http",
+        "HTTP/1.1 against gRPC, each on 128 connections with one call in flight, as gateways use them",
+        "0.5x",
+        Work { connections: 128, streams: 1, ..HTTP },
+    )
+    .against(Against::Grpc),
+    speed(
+        "http-piped",
+        "Pipelined HTTP/1.1 against gRPC, each on 4 connections with 32 calls in flight",
+        "0.5x",
+        HTTP,
+    )
+    .against(Against::Grpc),
     speed("latency", "p99 in memory at 20,000 calls a second", "1.25x, 1 ms", at(20_000, MEMORY))
         .judged_by(Figure::P99),
     speed("latency-new", "p99 with new shared keys at 20,000 calls a second", "10 ms", at(20_000, NEW))

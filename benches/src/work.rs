@@ -16,9 +16,19 @@ pub enum Door {
     CheckYaml,
     /// ShouldRateLimit, with rules in envoyproxy/ratelimit's format.
     EnvoyYaml,
+    /// `POST /v1/check`, over HTTP/1.1.
+    Json,
+    /// Forward-auth over HTTP/1.1, with the user in a header.
+    Auth,
+    /// Forward-auth over HTTP/1.1, with the user in a JWT.
+    AuthJwt,
 }
 
 impl Door {
+    pub fn speaks_http(self) -> bool {
+        matches!(self, Self::Json | Self::Auth | Self::AuthJwt)
+    }
+
     pub fn speaks_envoy(self) -> bool {
         matches!(self, Self::Envoy | Self::EnvoyYaml)
     }
@@ -82,6 +92,8 @@ pub struct Work {
     pub batch: Option<usize>,
     /// Calls a second. If unset, as many as the server answers.
     pub rate: Option<u32>,
+    /// Whether it is for the HTTP doors, which take one rule, on `user`, and uniform keys.
+    pub over_http: bool,
     pub connections: usize,
     /// The most calls in flight on each connection.
     pub streams: usize,
@@ -97,7 +109,10 @@ impl Work {
     pub fn fits(&self, door: Door) -> bool {
         let needs_native = self.rules.iter().any(|rule| rule.is_local || rule.algorithm.is_some());
         let needs_check = self.waiting > 0 && door != Door::Check;
-        !(needs_check || needs_native && door.reads_yaml() || self.batch.is_some() && door.speaks_envoy())
+        self.over_http == door.speaks_http()
+            && !(needs_check
+                || needs_native && door.reads_yaml()
+                || self.batch.is_some() && door.speaks_envoy())
     }
 
     /// The same calls, one at a time, for a server that has no store and no rules.
@@ -116,6 +131,7 @@ impl Work {
         has_store: false,
         batch: None,
         rate: None,
+        over_http: false,
         connections: 4,
         streams: 32,
         timeout: Duration::from_secs(5),

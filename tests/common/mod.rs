@@ -8,6 +8,8 @@ mod outcome;
 mod replica;
 mod requests;
 mod time;
+mod tokens;
+mod web_server;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +24,8 @@ pub use self::outcome::Outcome;
 pub use self::replica::{Replica, ReplicaBuilder};
 pub use self::requests::{Pairs, check_request, descriptor, envoy_request, quota_request};
 pub use self::time::{DAY, HOUR, MINUTE, clear_of_window_edge, duration, eventually};
+pub use self::tokens::{TOKEN_SECRET, agency_claims, bearer};
+pub use self::web_server::WebServer;
 
 /// The binary under test.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_quotaline");

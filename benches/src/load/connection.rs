@@ -1,4 +1,4 @@
-//! Just enough of an HTTP/2 client to make one kind of unary gRPC call.
+//! Just enough of an HTTP/2 client to make one kind of unary gRPC call, or else to carry HTTP/1.1.
 //!
 //! A general client costs as much as the server that it measures, and here it must share a core with Valkey.
 //! This one never decodes a header: a call failed if its stream ends without a verdict in the body.
@@ -10,6 +10,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
+
+use super::http1;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEADER: usize = 9;
@@ -77,7 +79,8 @@ pub struct Call {
 
 pub struct Connection {
     socket: TcpStream,
-    headers: Headers,
+    /// `None` for HTTP/1.1, where calls are numbered like streams and end in order.
+    headers: Option<Headers>,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     calls: HashMap<u32, Call>,
@@ -89,14 +92,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(address: SocketAddr, headers: Headers, max_calls: usize) -> io::Result<Self> {
+    pub fn open(address: SocketAddr, headers: Option<Headers>, max_calls: usize) -> io::Result<Self> {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
-        let mut outgoing = PREFACE.to_vec();
-        let settings = [&setting::INITIAL_WINDOW_SIZE[..], &OUR_WINDOW.to_be_bytes()].concat();
-        put_frame(&mut outgoing, kind::SETTINGS, 0, 0, &settings);
-        put_frame(&mut outgoing, kind::WINDOW_UPDATE, 0, 0, &OUR_WINDOW.to_be_bytes());
+        let mut outgoing = Vec::new();
+        if headers.is_some() {
+            outgoing.extend(PREFACE);
+            let settings = [&setting::INITIAL_WINDOW_SIZE[..], &OUR_WINDOW.to_be_bytes()].concat();
+            put_frame(&mut outgoing, kind::SETTINGS, 0, 0, &settings);
+            put_frame(&mut outgoing, kind::WINDOW_UPDATE, 0, 0, &OUR_WINDOW.to_be_bytes());
+        }
         Ok(Self {
             socket,
             headers,
@@ -120,11 +126,15 @@ impl Connection {
 
     /// Queues a call, whose body must fit the 16 KiB of one frame.
     pub fn send(&mut self, body: &[u8], due: Instant) {
-        let headers = if self.next_stream == 1 { &self.headers.storing } else { &self.headers.referring };
-        put_frame(&mut self.outgoing, kind::HEADERS, flag::END_HEADERS, self.next_stream, headers);
-        put_frame(&mut self.outgoing, kind::DATA, flag::END_STREAM, self.next_stream, body);
+        if let Some(Headers { storing, referring }) = &self.headers {
+            let headers = if self.next_stream == 1 { storing } else { referring };
+            put_frame(&mut self.outgoing, kind::HEADERS, flag::END_HEADERS, self.next_stream, headers);
+            put_frame(&mut self.outgoing, kind::DATA, flag::END_STREAM, self.next_stream, body);
+            self.send_window -= body.len() as i64;
+        } else {
+            self.outgoing.extend_from_slice(body);
+        }
         self.calls.insert(self.next_stream, Call { due, reply: Vec::new() });
-        self.send_window -= body.len() as i64;
         self.next_stream += 2;
     }
 
@@ -150,7 +160,16 @@ impl Connection {
         }
         let mut incoming = std::mem::take(&mut self.incoming);
         let mut used = 0;
-        while let Some(frame) = Frame::parse(&incoming[used..]) {
+        while self.headers.is_none()
+            && let Some(response) = http1::first_response(&incoming[used..])
+        {
+            used += response.len();
+            let oldest = self.next_stream - 2 * self.calls.len() as u32;
+            self.calls.remove(&oldest).map(|call| Call { reply: response.into(), ..call }).map(&mut ended);
+        }
+        while self.headers.is_some()
+            && let Some(frame) = Frame::parse(&incoming[used..])
+        {
             used += FRAME_HEADER + frame.payload.len();
             self.handle(&frame)?.map(&mut ended);
         }

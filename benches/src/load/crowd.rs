@@ -30,7 +30,7 @@ limits = [{ rate = "1/10m", algorithm = "token-bucket" }]
         let (mut crowd, mut scratch) = (Self(Vec::new()), vec![0; 1 << 16]);
         for call in 0..waiting + DEVICES {
             if call % CALLS_ON_A_CONNECTION == 0 {
-                let headers = Headers::new(Method::Check.path(), MAX_WAIT);
+                let headers = Method::Check.grpc_path().map(|path| Headers::new(path, MAX_WAIT));
                 crowd.0.push(Connection::open(address, headers, usize::MAX)?);
             }
             let (connection, body) = (&mut crowd.0[(call / CALLS_ON_A_CONNECTION) as usize], request(call));

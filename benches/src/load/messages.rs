@@ -6,9 +6,9 @@ use quotaline_proto::rls::RateLimitRequest;
 use quotaline_proto::rls::rate_limit_response::Code;
 use quotaline_proto::v1::{BatchCheckLimitRequest, CheckLimitRequest, Descriptor, descriptor};
 
-use super::{KeyPicker, Tally};
+use super::{KeyPicker, Tally, http1};
 use crate::rules::{DOMAIN, TENANT};
-use crate::work::{Door, Work};
+use crate::work::{Door, Keys, Work};
 
 /// Every attribute value is a number of this many digits, so that all requests are of one length.
 const DIGITS: usize = 10;
@@ -25,19 +25,27 @@ pub enum Method {
     Check,
     Batch(usize),
     ShouldRateLimit,
+    Http(Door),
 }
 
 impl Method {
     pub fn of(work: &Work, door: Door) -> Self {
-        if door.speaks_envoy() { Self::ShouldRateLimit } else { work.batch.map_or(Self::Check, Self::Batch) }
+        if door.speaks_http() {
+            Self::Http(door)
+        } else if door.speaks_envoy() {
+            Self::ShouldRateLimit
+        } else {
+            work.batch.map_or(Self::Check, Self::Batch)
+        }
     }
 
-    pub fn path(self) -> &'static str {
-        match self {
+    pub fn grpc_path(self) -> Option<&'static str> {
+        Some(match self {
             Self::Check => "/quotaline.v1.RateLimiterService/CheckLimit",
             Self::Batch(_) => "/quotaline.v1.RateLimiterService/BatchCheckLimit",
             Self::ShouldRateLimit => "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
-        }
+            Self::Http(_) => return None,
+        })
     }
 
     pub fn decisions(self) -> usize {
@@ -48,6 +56,7 @@ impl Method {
     pub fn count(self, body: &[u8], tally: &mut Tally) {
         let (message, before) = (body.get(GRPC_PREFIX..).unwrap_or_default(), tally.answered());
         match self {
+            Self::Http(door) => return http1::count(door, body, tally),
             Self::Check => CheckVerdict::decode(message).unwrap_or_default().count(tally),
             Self::Batch(_) => {
                 let results = BatchVerdicts::decode(message).unwrap_or_default().results;
@@ -104,13 +113,21 @@ pub struct Template {
     body: Vec<u8>,
     slots: Vec<Slot>,
     slots_per_decision: usize,
+    /// A signature cannot be patched, so with tokens each key has a whole request.
+    signed: Vec<Vec<u8>>,
 }
 
 impl Template {
     pub fn new(work: &Work, door: Door) -> Self {
         let method = Method::of(work, door);
         let message = encode(work, door, method);
-        let body = framed(&message);
+        let body = if door.speaks_http() { message } else { framed(&message) };
+        let signed = match (door, work.keys) {
+            (Door::AuthJwt, Keys::Uniform(count)) => {
+                (0..count).map(|key| http1::request(door, &http1::token(key))).collect()
+            }
+            _ => Vec::new(),
+        };
         let rules = work.rules.iter().map(|rule| (rule.attribute, rule.values));
         let mut slots = Vec::new();
         for (attribute, values) in rules.chain(work.tenants.map(|tenants| (TENANT, tenants))) {
@@ -119,7 +136,7 @@ impl Template {
             slots.extend(places.map(|(offset, _)| Slot { offset, values }));
         }
         slots.sort_by_key(|slot| slot.offset);
-        Self { body, slots_per_decision: slots.len() / method.decisions(), slots }
+        Self { body, slots_per_decision: slots.len() / method.decisions(), slots, signed }
     }
 
     pub fn len(&self) -> usize {
@@ -128,6 +145,9 @@ impl Template {
 
     /// The body of the next call.
     pub fn fill(&mut self, picker: &mut KeyPicker) -> &[u8] {
+        if !self.signed.is_empty() {
+            return &self.signed[picker.pick() as usize];
+        }
         for slots in self.slots.chunks(self.slots_per_decision) {
             let key = picker.pick();
             for slot in slots {
@@ -165,6 +185,7 @@ fn encode(work: &Work, door: Door, method: Method) -> Vec<u8> {
         check.attributes = descriptors.clone().flatten().collect();
     }
     match method {
+        Method::Http(door) => http1::request(door, &placeholder("user")),
         Method::Check => check.encode_to_vec(),
         Method::Batch(size) => BatchCheckLimitRequest { requests: vec![check; size] }.encode_to_vec(),
         Method::ShouldRateLimit => {
@@ -181,7 +202,6 @@ fn encode(work: &Work, door: Door, method: Method) -> Vec<u8> {
 mod tests {
     use super::*;
     use crate::scenarios::SCENARIOS;
-    use crate::work::Keys;
 
     #[test]
     fn each_request_of_a_batch_gets_its_own_key_in_every_attribute() {

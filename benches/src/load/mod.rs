@@ -2,6 +2,7 @@
 
 mod connection;
 mod crowd;
+mod http1;
 mod keys;
 mod messages;
 
@@ -75,7 +76,7 @@ pub struct Load {
 impl Load {
     pub fn connect(address: SocketAddr, work: &Work, door: Door) -> io::Result<Self> {
         let method = Method::of(work, door);
-        let headers = Headers::new(method.path(), work.timeout);
+        let headers = method.grpc_path().map(|path| Headers::new(path, work.timeout));
         let open = |_| Connection::open(address, headers.clone(), work.streams);
         Ok(Self {
             method,

@@ -25,6 +25,15 @@ impl<'a> Attribute<'a> {
     }
 }
 
+/// No name starts with this, as it is not UTF-8.
+const STAND_IN: u8 = 0xff;
+
+/// The key for what a call that lacks `attribute` is counted by, in place of the empty value. Conditions
+/// do not see a stand-in, so it brings no policy with it.
+pub fn stand_in_key(attribute: &str) -> Vec<u8> {
+    [&[STAND_IN], attribute.as_bytes()].concat()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NamedCost<'a> {
     pub name: &'a [u8],
@@ -70,6 +79,13 @@ impl<'a, 't> Call<'a, 't> {
     /// A call that costs 1.
     pub fn new(attributes: &'a [Attribute<'t>]) -> Self {
         Self::Attributes { attributes, cost: Amount::ONE, costs: &[] }
+    }
+
+    /// What the call is counted by where it lacks `attribute`.
+    pub(crate) fn stand_in(&self, attribute: &[u8]) -> &'t [u8] {
+        let Self::Attributes { attributes, .. } = self else { return &[] };
+        let found = attributes.iter().find(|it| it.key.strip_prefix(&[STAND_IN]) == Some(attribute));
+        found.map_or(&[], |it| it.value)
     }
 
     pub(crate) fn check_size(&self) -> Result<(), CallError> {

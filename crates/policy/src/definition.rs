@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use quotaline_core::{Limit, OnStoreFailure, Scope};
 
+use crate::forward_auth::ForwardAuth;
 use crate::{Located, Location, envoy};
 
 #[derive(Clone, Debug, Default)]
@@ -50,6 +52,7 @@ pub struct DomainSettings {
     pub tenant_attribute: Option<String>,
     /// The attribute that names a call's endpoint there.
     pub endpoint_attribute: Option<String>,
+    pub forward_auth: Arc<ForwardAuth>,
 }
 
 /// The headers and the 429 body that an end user gets.

@@ -7,6 +7,7 @@ mod call;
 mod definition;
 pub mod envoy;
 mod explanation;
+pub mod forward_auth;
 mod load;
 mod native;
 mod plan;
@@ -24,7 +25,7 @@ mod yaml;
 
 pub use call::{
     Attribute, Call, CallError, Descriptor, LimitOverride, MAX_ATTRIBUTES, MAX_COSTS, MAX_DESCRIPTORS,
-    MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol,
+    MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol, stand_in_key,
 };
 pub use definition::{
     Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef, Profile,
@@ -32,7 +33,7 @@ pub use definition::{
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, load_with, parse};
-pub use native::NativeDomain;
+pub use native::{NativeDomain, parse_address};
 pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
 pub use problem::{Problem, Problems, Severity, did_you_mean};
 pub use rate::{AlgorithmName, LimitDef, LimitError, Period, Rate, describe_limit};

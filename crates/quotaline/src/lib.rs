@@ -4,6 +4,7 @@ pub mod cli;
 pub mod config;
 pub mod doors;
 mod dropin;
+mod jwt;
 pub mod limiter;
 mod logging;
 pub mod metrics;

@@ -13,7 +13,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::config::{Address, Listen, Settings, TlsFiles};
-use crate::doors::{GrpcDoors, json, operations};
+use crate::doors::{GrpcDoors, forward_auth, json, operations};
 use crate::limiter::Limiter;
 use crate::metrics::Metrics;
 use crate::transport::{Handler, Listener, Routes, Workers};
@@ -52,6 +52,7 @@ impl Server {
         let grpc = Listener::bind("grpc", &listen.grpc, tls.grpc.as_ref(), listen)?;
         let mut routes = operations::routes(metrics.registry().clone(), engine.clone(), draining.clone());
         json::add_routes(&mut routes, &limiter);
+        forward_auth::add_route(&mut routes, &limiter);
         Ok(Self {
             ports: vec![(grpc, Arc::new(GrpcDoors::new(Arc::clone(&limiter), health.clone())?))],
             http: Listener::bind("http", &listen.http, tls.http.as_ref(), listen)?,

@@ -29,6 +29,7 @@ pub(crate) use self::compile::{Fault, MAX_CHAIN};
 use self::family::Family;
 use self::names::Names;
 use self::path::PathStyle;
+pub use self::pattern::{parse_address, parse_network};
 use self::policies::Policies;
 use self::tally::Tally;
 use crate::{Call, CallError, Plan, PolicyDef};

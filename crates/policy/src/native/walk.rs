@@ -235,7 +235,8 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
                 Some(value) => used.extend(value.from),
                 None => self.note_missing(attribute),
             }
-            values.push(value.map_or(&[][..], |value| value.subject.bytes));
+            let stand_in = || self.call.stand_in(self.domain.names.name(attribute));
+            values.push(value.map_or_else(stand_in, |value| value.subject.bytes));
         }
         let counter = counting.namespace.counter(values.iter().copied());
         let price = cost::price(self.call, counting, used);

@@ -1,5 +1,6 @@
 //! The native format: `[[policy]]` and `[domain.NAME]` tables.
 
+mod forward_auth;
 mod pacing;
 mod policy;
 mod print;
@@ -94,6 +95,7 @@ impl Reader<'_> {
                 "envoy_headers",
                 "activation_gate",
                 "profile",
+                "forward_auth",
                 "tenant_attribute",
                 "endpoint_attribute",
             ],
@@ -111,6 +113,7 @@ impl Reader<'_> {
             profile: get("profile").map_or(implied.profile, |it| self.choice(it, &Profile::ALL)),
             tenant_attribute: get("tenant_attribute").and_then(|it| self.name(it)),
             endpoint_attribute: get("endpoint_attribute").and_then(|it| self.name(it)),
+            forward_auth: get("forward_auth").and_then(|it| self.forward_auth(it)).unwrap_or_default().into(),
         };
         if let Some(first) = definitions.settings.insert(field.key.into(), self.located(field, settings)) {
             let message = format!("the domain `{}` has settings at {} too", field.key, first.location);

@@ -28,6 +28,8 @@ impl DomainSettings {
             profile,
             tenant_attribute,
             endpoint_attribute,
+            // Only foreign formats are printed, and none of them has it.
+            forward_auth: _,
         } = self;
         let flag = |flag: &bool| flag.then(|| "true".to_owned());
         let entries = [

@@ -81,6 +81,7 @@ impl Setup {
             }
         }
         let loaded = quotaline_policy::load_with(main.as_ref(), &rule_sources, self.envoy_options);
+        loaded.iter().for_each(|loaded| crate::jwt::check_keys(&loaded.rules, &mut problems));
         let in_rules = match &loaded {
             Ok(loaded) => loaded.server.clone(),
             // So that a setting which a faulty file gives is not reported as missing.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
-use super::{check, pacing};
+use super::{check, forward_auth, pacing};
 use crate::limiter::{Door, Limiter};
 use crate::transport::json::{self, openapi};
 use crate::transport::{Boxed, Routes};
@@ -41,7 +41,8 @@ pub fn add_routes(routes: &mut Routes, limiter: &Arc<Limiter>) {
     serve!("/v1/settle", "Settle", Door::Settle, pacing::settle);
     serve!("/v1/report", "Report", Door::Report, pacing::report);
 
-    let document = openapi::document("Quotaline", "RateLimiterService", &methods);
+    let mut document = openapi::document("Quotaline", "RateLimiterService", &methods);
+    forward_auth::describe(&mut document["paths"]);
     let page = Bytes::from(format!("{document:#}\n"));
     routes.add("/v1/openapi.json", move |_| {
         ready(json::response(StatusCode::OK, HeaderMap::new(), page.clone()))

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod envoy;
+pub mod forward_auth;
 mod grpc;
 mod headers;
 pub mod json;

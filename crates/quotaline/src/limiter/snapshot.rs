@@ -22,6 +22,7 @@ pub enum Door {
     Check,
     Batch,
     Envoy,
+    Auth,
     /// From here on, the doors decide no call.
     Quota,
     Settle,

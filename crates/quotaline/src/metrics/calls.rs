@@ -15,7 +15,7 @@ use super::DOORS;
 use super::scraped::{Emit, Family};
 use crate::limiter::{Door, Outcome};
 
-/// With 9 series for a domain and 3 for a policy, a scrape stays under 6,000.
+/// With 11 series for a domain and 3 for a policy, a scrape stays under 6,000.
 const MAX_DOMAINS: usize = 200;
 const MAX_POLICIES: usize = 1000;
 /// The label of the domains or policies that have no series of their own.

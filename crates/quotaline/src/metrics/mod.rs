@@ -29,7 +29,7 @@ const DURATION_BUCKETS: [f64; 16] =
     [5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
 
 /// In the order of [`Door`]'s variants.
-const DOORS: [&str; 6] = ["check", "batch", "envoy", "quota", "settle", "report"];
+const DOORS: [&str; 7] = ["check", "batch", "envoy", "auth", "quota", "settle", "report"];
 
 pub struct Metrics {
     registry: Registry,

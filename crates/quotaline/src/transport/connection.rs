@@ -15,7 +15,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::Handler;
-use super::socket::Stream;
+use super::socket::{Peer, Stream};
 use super::tls::Certificates;
 use crate::config::Listen;
 
@@ -70,6 +70,7 @@ impl Connections {
         stop: CancellationToken,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         let stream = super::socket::adopt(stream)?;
+        let peer = Peer::of(&stream);
         let stream = match &self.certificates {
             None => Either::Left(stream),
             Some(certificates) => {
@@ -83,7 +84,7 @@ impl Connections {
         let calls = Arc::new(());
         let service = service_fn(|request| {
             let call = Arc::clone(&calls);
-            self.handler.handle(request).map(move |response| {
+            self.handler.handle_from(peer, request).map(move |response| {
                 drop(call);
                 Ok::<_, Infallible>(response)
             })

@@ -19,6 +19,7 @@ pub use body::Body;
 pub use client_tls::ClientTls;
 pub use listener::Listener;
 pub use routes::{Routes, text};
+pub use socket::Peer;
 pub use workers::Workers;
 
 pub type Request = http::Request<Incoming>;
@@ -30,6 +31,11 @@ pub type Reply = BoxFuture<'static, Response>;
 pub trait Handler: Send + Sync + 'static {
     /// Runs on the connection's task, so all real work belongs in the returned future.
     fn handle(&self, request: Request) -> Reply;
+
+    /// What a listener calls. A handler that cares who is asking takes this over.
+    fn handle_from(&self, _peer: Peer, request: Request) -> Reply {
+        self.handle(request)
+    }
 }
 
 /// A handler that boxes its own future, which a plain closure would box again.

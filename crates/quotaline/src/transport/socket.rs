@@ -1,6 +1,6 @@
 //! A listening socket, TCP or Unix.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,6 +19,23 @@ const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
 pub type Stream = Either<TcpStream, UnixStream>;
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    Ip(IpAddr),
+    Unix,
+    Unknown,
+}
+
+impl Peer {
+    pub(super) fn of(stream: &Stream) -> Self {
+        match stream {
+            Either::Left(tcp) => tcp.peer_addr().map_or(Self::Unknown, |it| Self::Ip(it.ip().to_canonical())),
+            Either::Right(_) => Self::Unix,
+        }
+    }
+}
 
 pub enum Socket {
     Tcp(TcpListener),

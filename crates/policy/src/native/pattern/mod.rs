@@ -7,7 +7,7 @@ mod wildcard;
 
 use self::expression::Expression;
 use self::network::Network;
-pub(super) use self::network::parse_address;
+pub use self::network::{parse_address, parse_network};
 pub(super) use self::wildcard::Captures;
 use self::wildcard::Wildcard;
 use super::keys::Key;

@@ -16,9 +16,7 @@ pub(super) struct Network {
 
 impl Network {
     pub fn new(text: &str, restricts: bool) -> Result<Self, Box<Problem>> {
-        let trimmed = text.trim();
-        let range = trimmed.parse::<IpNet>().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from));
-        let Ok(range) = range.map(unmapped) else {
+        let Some(range) = parse_network(text) else {
             let problem = Problem::error(format!("`{text}` is not a network"));
             return Err(problem.hint("write one such as \"10.0.0.0/8\" or \"2001:db8::/32\"").into());
         };
@@ -34,6 +32,12 @@ impl Network {
     }
 }
 
+/// A network, or one address.
+pub fn parse_network(text: &str) -> Option<IpNet> {
+    let text = text.trim();
+    text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok().map(unmapped)
+}
+
 /// Turns `::ffff:10.0.0.0/104` into `10.0.0.0/8`, as addresses are read the same way.
 fn unmapped(range: IpNet) -> IpNet {
     let range = range.trunc();
@@ -44,7 +48,7 @@ fn unmapped(range: IpNet) -> IpNet {
 }
 
 /// Takes an address as proxies write it: bare, in brackets, with a port or a zone, or mapped into IPv6.
-pub(in crate::native) fn parse_address(value: &[u8]) -> Option<IpAddr> {
+pub fn parse_address(value: &[u8]) -> Option<IpAddr> {
     const LONGEST_SPELLING: usize = 80;
     let value = Some(value.trim_ascii()).filter(|value| value.len() <= LONGEST_SPELLING)?;
     let text = str::from_utf8(value).ok()?;
