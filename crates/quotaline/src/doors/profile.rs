@@ -49,8 +49,7 @@ pub(super) fn router(outcome: &Outcome, now: SystemTime) -> Headers {
     let current = binding.map(|it| (it.standing.used + it.charge.amount).get());
     notice.put(br#","current":"#).number_or_null(current);
     notice.put(br#","window":"#).number_or_null(binding.map(|it| it.limit.period().secs_rounded_up()));
-    let of_instance =
-        |it: Applied| it.charge.scope == Scope::Local || it.label.policy.starts_with(b"instance");
+    let of_instance = |it: Applied| it.charge.scope == Scope::Local || it.label.policy == "instance";
     let scope: &[u8] = if binding.is_some_and(of_instance) { b"instance" } else { b"environment" };
     notice.put(br#","scope":""#).put(scope).put(br#""}"#);
     notice
