@@ -15,6 +15,7 @@ mod operations;
 mod poller;
 mod recipes;
 mod reload;
+mod router;
 mod saved_state;
 mod settings;
 mod sharing;

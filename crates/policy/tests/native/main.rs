@@ -2,6 +2,7 @@
 
 mod envoy;
 mod explain;
+mod foreign;
 mod limits;
 mod matching;
 mod overrides;
