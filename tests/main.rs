@@ -3,6 +3,7 @@
 pub mod common;
 
 mod bad_requests;
+mod client;
 mod commands;
 mod envoy_ratelimit;
 mod faults;
