@@ -34,7 +34,7 @@ quotaline() {
   case $1 in
     serve) exec "$BINARY" "$@" ;;
     check | status) "$BINARY" "$@" --grpc "$QUOTALINE_LISTEN__GRPC" || [[ $? == 1 ]] ;;
-    admin) "$BINARY" admin --admin "$QUOTALINE_LISTEN__ADMIN" "${@:2}" ;;
+    admin) "$BINARY" "$@" --admin "$QUOTALINE_LISTEN__ADMIN" ;;
     *) "$BINARY" "$@" ;;
   esac
 }
@@ -128,9 +128,11 @@ impl Terminal {
         }
     }
 
-    /// Keeps a configuration for the commands that follow. One that names a URL could reach out, so it is not.
+    /// Keeps a configuration for the commands that follow. Not one that names another server.
     fn save(&mut self, block: &Block) {
-        if block.is_configuration(&block.language) && !block.text.contains("://") {
+        if block.is_configuration(&block.language)
+            && !["://", "valkey"].iter().any(|it| block.text.contains(it))
+        {
             fs::write(self.folder.path().join(format!("latest.{}", block.language)), &block.text).unwrap();
             if block.text.contains("[[policy]]") {
                 self.rules = "--config latest.toml";
