@@ -46,8 +46,10 @@ async fn every_level_holds_in_memory_and_on_valkey() {
 #[tokio::test]
 async fn twelve_routers_over_three_replicas_each_get_their_limit_once() {
     let valkey = Valkey::start();
-    let yaml = "  for_instance: {per_seconds: 3600, max_requests: 5}
-  for_environment: {valkey_connection: 'localhost:1'}";
+    // All these calls are under the gate, which must not reach the instances' limits.
+    let yaml = "  process_back_pressure_when_more_than_per_5min: 5000
+  for_instance: {per_seconds: 3600, max_requests: 5}
+  for_environment: {valkey_connection: 'localhost:1', per_seconds: 3600, max_requests: 1000}";
     // The flag beats the file's address.
     let replicas = [(); 3].map(|()| router("", yaml).valkey(&valkey).start());
     for instance in (0..12).map(|number| number.to_string()) {

@@ -74,6 +74,8 @@ pub struct Charge {
     pub effect: Effect,
     pub scope: Scope,
     pub on_store_failure: OnStoreFailure,
+    /// It is counted in the store even while the activation gate keeps the rest of its call here.
+    pub ignores_gate: bool,
     /// A bucket also grants what will have come back this far in the future. Windows ignore it.
     pub reach: Span,
 }
@@ -89,6 +91,7 @@ impl Charge {
             effect: Effect::default(),
             scope: Scope::default(),
             on_store_failure: OnStoreFailure::default(),
+            ignores_gate: false,
             reach: Span::ZERO,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quotaline_core::{Charge, Role, Span, Verdict};
 use smallvec::SmallVec;
 
-use crate::call::{Call, Taken};
+use crate::call::{Call, Purpose, Taken};
 use crate::engine::Shared;
 use crate::wait::wait;
 use crate::{CallOptions, Engine, Hold, Ticket};
@@ -63,11 +63,11 @@ pub(crate) fn attempt<'a>(
     denied: bool,
 ) -> impl Future<Output = Attempt> + 'a {
     Box::pin(async move {
-        let mut call = Call::new(charges, options.purpose());
+        let mut call = Call::new(charges, Purpose::Decide, options);
         if denied {
             call.ruling.refuse(Role::Required);
         }
-        let verdict = call.run(shared, charges, options.deadline).await;
+        let verdict = call.run(shared, charges).await;
         Attempt { verdict, takes: call.parts.iter().map(|part| part.taken).collect() }
     })
 }

@@ -9,11 +9,11 @@ use quotaline_core::{Adjustment, Amount, Basis, Charge, Receipt, Role, Ruling, S
 use smallvec::{SmallVec, smallvec};
 use tokio::sync::oneshot;
 
-use crate::Op;
 use crate::batch::Rulings;
 use crate::engine::Shared;
 use crate::lane::{Lane, Place, Reply, Unanswered};
 use crate::slot::Slot;
+use crate::{CallOptions, Op};
 
 pub(crate) type Indices = SmallVec<[usize; 4]>;
 
@@ -72,14 +72,13 @@ impl Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Decide,
-    /// Decide without the store.
-    Gated,
     /// Report every limit as the store has it, whatever the others say.
     Read,
 }
 
 pub(crate) struct Call {
     pub purpose: Purpose,
+    pub options: CallOptions,
     pub parts: SmallVec<[Part; 4]>,
     pub ruling: Ruling,
     pub basis: Basis,
@@ -94,9 +93,10 @@ pub(crate) struct Claim {
 }
 
 impl Call {
-    pub fn new(charges: &[Charge], purpose: Purpose) -> Self {
+    pub fn new(charges: &[Charge], purpose: Purpose, options: CallOptions) -> Self {
         Self {
             purpose,
+            options,
             parts: smallvec![Part::default(); charges.len()],
             ruling: Ruling::default(),
             basis: Basis::Exact,
@@ -166,7 +166,7 @@ impl Call {
                 return standing.without(give_back(shared, charge, taken), &charge.limit);
             }
             if matches!(part.taken, Taken::Fallback(_)) && part.unanswered != Some(Unanswered::InDoubt) {
-                part.owe(shared, charge, self.purpose != Purpose::Gated);
+                part.owe(shared, charge, !self.options.gates(charge));
             }
             standing
         };

@@ -32,8 +32,8 @@ pub struct CallOptions {
 }
 
 impl CallOptions {
-    pub(crate) fn purpose(self) -> Purpose {
-        if self.gated { Purpose::Gated } else { Purpose::Decide }
+    pub(crate) fn gates(self, charge: &Charge) -> bool {
+        self.gated && !charge.ignores_gate
     }
 }
 
@@ -77,7 +77,7 @@ impl Engine {
 
     /// Takes the charges, all or nothing. Calls take from each counter in the order that they are made.
     pub fn decide(&self, charges: &[Charge], options: CallOptions) -> Decision {
-        self.begin(charges, options.purpose(), options.deadline)
+        self.begin(charges, Purpose::Decide, options)
     }
 
     /// Says how each charge's limit stands, as the store has it, and takes nothing.
@@ -85,16 +85,14 @@ impl Engine {
         let question =
             |charge: &Charge| Charge { amount: Amount::ZERO, effect: Effect::Take, ..charge.clone() };
         let questions: Vec<Charge> = charges.iter().map(question).collect();
-        self.begin(&questions, if options.gated { Purpose::Gated } else { Purpose::Read }, options.deadline)
+        self.begin(&questions, Purpose::Read, options)
     }
 
-    fn begin(&self, charges: &[Charge], purpose: Purpose, deadline: Option<Instant>) -> Decision {
-        let mut call = Call::new(charges, purpose);
+    fn begin(&self, charges: &[Charge], purpose: Purpose, options: CallOptions) -> Decision {
+        let mut call = Call::new(charges, purpose, options);
         match call.advance(&self.shared, charges) {
             None => Decision::Ready(call.finish(&self.shared, charges)),
-            Some(claim) => {
-                Decision::Pending(Pending::new(self.shared.clone(), charges, call, claim, deadline))
-            }
+            Some(claim) => Decision::Pending(Pending::new(self.shared.clone(), charges, call, claim)),
         }
     }
 

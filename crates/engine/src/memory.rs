@@ -123,7 +123,7 @@ impl Call {
                 let leases = slot.and_then(Slot::leases).filter(|_| charge.effect != Effect::Refund);
                 if leases.is_some_and(|leases| leases.cover(&charge.limit, need, now.local)) {
                     Source::Lease
-                } else if self.purpose == Purpose::Gated {
+                } else if self.options.gates(charge) {
                     Source::Fallback(OnStoreFailure::Local)
                 } else if !fits
                     && slot.is_some_and(|slot| {
@@ -171,7 +171,7 @@ impl Call {
         match look.source {
             Source::Local | Source::Lease | Source::Remembered => {}
             Source::Store => standing.current = slot.is_some_and(|slot| slot.is_fresh(now.local)),
-            Source::Fallback(_) if self.purpose == Purpose::Gated => self.mark_inexact(charge, Basis::Gated),
+            Source::Fallback(_) if self.options.gates(charge) => self.mark_inexact(charge, Basis::Gated),
             Source::Fallback(_) | Source::NoRoom => self.mark_inexact(charge, Basis::Degraded),
         }
         if standing.exceeded && matches!(look.source, Source::NoRoom | Source::Fallback(OnStoreFailure::Deny))
@@ -198,6 +198,7 @@ impl Call {
             && charge.effect != Effect::Refund
             && let Some(want) = slot.start_leasing().note(charge, life, now)
             && shared.may_lease(lane)
+            && !self.options.gates(charge)
         {
             lane.tell(Op::Lease { key, limit: limit.clone(), want, life });
         }

@@ -70,7 +70,7 @@ impl Engine {
                 slot.changed(limit, now);
             }
             if let Some(lane) =
-                shared.lane_for(charge).filter(|lane| !options.gated && shared.can_reach(lane))
+                shared.lane_for(charge).filter(|lane| !options.gates(charge) && shared.can_reach(lane))
             {
                 lane.tell(Op::Adapt { key, limit: limit.clone(), feedback });
             }

@@ -51,30 +51,25 @@ impl IntoFuture for Pending {
 }
 
 impl Pending {
-    pub(crate) fn new(
-        shared: Arc<Shared>,
-        charges: &[Charge],
-        mut call: Call,
-        claim: Claim,
-        deadline: Option<Instant>,
-    ) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, charges: &[Charge], mut call: Call, claim: Claim) -> Self {
         let charges: SmallVec<[Charge; 2]> = charges.into();
-        let give_up_at = answer_by(shared.settings.timeout, deadline);
+        let give_up_at = answer_by(shared.settings.timeout, call.options.deadline);
         Self(Box::pin(async move { call.complete(&shared, &charges, claim, give_up_at).await }))
     }
 }
 
 impl Call {
     /// Takes the call all the way, for those who need its receipts as well as its verdict.
-    pub async fn run(
-        &mut self,
-        shared: &Arc<Shared>,
-        charges: &[Charge],
-        deadline: Option<Instant>,
-    ) -> Verdict {
+    pub async fn run(&mut self, shared: &Arc<Shared>, charges: &[Charge]) -> Verdict {
         match self.advance(shared, charges) {
             Some(claim) => {
-                self.complete(shared, charges, claim, answer_by(shared.settings.timeout, deadline)).await
+                self.complete(
+                    shared,
+                    charges,
+                    claim,
+                    answer_by(shared.settings.timeout, self.options.deadline),
+                )
+                .await
             }
             None => self.finish(shared, charges),
         }

@@ -114,7 +114,17 @@ impl Item {
 
 fn plain_charge(key: CounterKey, limit: Limit, amount: Amount, scope: Scope) -> Charge {
     let (role, effect, on_store_failure) = (Role::Required, Effect::Take, OnStoreFailure::Local);
-    Charge { key, limit, amount, role, effect, scope, on_store_failure, reach: Span::ZERO }
+    Charge {
+        key,
+        limit,
+        amount,
+        role,
+        effect,
+        scope,
+        on_store_failure,
+        ignores_gate: false,
+        reach: Span::ZERO,
+    }
 }
 
 fn position<T: PartialEq>(all: &[T], one: T) -> u64 {

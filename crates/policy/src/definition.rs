@@ -86,6 +86,7 @@ pub struct PolicyDef {
     pub mode: Option<Mode>,
     pub cost_key: Option<String>,
     pub charge_denied: Option<bool>,
+    pub ignore_gate: Option<bool>,
     pub on_store_failure: Option<OnStoreFailure>,
     pub resettable: Option<bool>,
 }
@@ -107,6 +108,7 @@ impl PolicyDef {
             mode: None,
             cost_key: None,
             charge_denied: None,
+            ignore_gate: None,
             on_store_failure: None,
             resettable: None,
         }

@@ -261,6 +261,7 @@ impl<'a> Compiler<'a> {
             namespace: Namespace::new(identity.map(str::as_bytes)),
             has_own_per: has_own_per(id),
             resettable: self.inherited(id, |it| it.resettable).unwrap_or(false),
+            ignores_gate: self.inherited(id, |it| it.ignore_gate).unwrap_or(false),
             charge_denied: self.inherited(id, |it| it.charge_denied),
             on_store_failure: self.inherited(id, |it| it.on_store_failure).unwrap_or_default(),
             per: per.iter().map(|name| self.names.intern(name)).collect(),

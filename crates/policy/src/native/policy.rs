@@ -52,6 +52,7 @@ pub(super) struct Counting {
     pub cost_key: Option<String>,
     pub charge_denied: Option<bool>,
     pub resettable: bool,
+    pub ignores_gate: bool,
     pub scope: Scope,
     pub on_store_failure: OnStoreFailure,
 }

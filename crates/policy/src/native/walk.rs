@@ -252,6 +252,7 @@ impl<'d, T: Trace<'d>> Walk<'d, '_, '_, T> {
                 effect,
                 scope: counting.scope,
                 on_store_failure: counting.on_store_failure,
+                ignores_gate: counting.ignores_gate,
                 ..Charge::new(counter, limit.clone(), amount)
             };
             self.add(charge, Origin { label, descriptors: price.descriptors })?;

@@ -35,6 +35,8 @@ fn per_instance(level: &Level) -> [PolicyDef; 2] {
         PolicyDef {
             conditions: named(true),
             per: Some(vec!["instance".into()]),
+            // In the router the gate stands between the instance's limit and the environment's.
+            ignore_gate: Some(true),
             ..policy("instance".into(), level)
         },
         PolicyDef { conditions: named(false), scope: Some(Scope::Local), ..policy("sidecar".into(), level) },

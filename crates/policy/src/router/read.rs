@@ -51,8 +51,8 @@ fn gate(reader: &mut Reader, section: Field) -> Option<u64> {
     let field = section.get(GATE)?;
     let calls = reader.whole_number(field, 0..=Limit::MAX_CAPACITY.get()).filter(|calls| *calls > 0)?;
     let message = format!(
-        "below {calls} calls in five minutes ({:.1} a second) a replica counts by itself, so each such \
-         replica can let a whole limit through",
+        "below {calls} calls in five minutes ({:.1} a second) a replica counts the environment's \
+         limits by itself, so each such replica can let a whole limit through",
         calls as f64 / 300.0
     );
     reader.add(Problem::warning(message).key(GATE).hint("0 keeps every limit exact"), field.value);

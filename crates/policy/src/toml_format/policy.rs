@@ -9,7 +9,7 @@ use crate::{
     Rate,
 };
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "domain",
     "name",
     "match",
@@ -24,9 +24,10 @@ const KEYS: [&str; 14] = [
     "charge_denied",
     "on_store_failure",
     "resettable",
+    "ignore_gate",
 ];
-const KEYS_OF_LIMITS_ONLY: [&str; 7] =
-    ["limits", "per", "scope", "cost_key", "charge_denied", "on_store_failure", "resettable"];
+const KEYS_OF_LIMITS_ONLY: [&str; 8] =
+    ["limits", "per", "scope", "cost_key", "charge_denied", "on_store_failure", "resettable", "ignore_gate"];
 const LIMIT_KEYS: [&str; 9] =
     ["rate", "algorithm", "burst", "time_zone", "warm_up", "adaptive", "reserve", "in_flight", "ttl"];
 const PATTERN_KEYS: [&str; 5] = ["exact", "prefix", "regex", "cidr", "present"];
@@ -63,6 +64,7 @@ impl Reader<'_> {
             scope: get("scope").and_then(|it| self.choice(it, &SCOPES)),
             mode: get("mode").and_then(|it| self.choice(it, &MODES)),
             cost_key: get("cost_key").and_then(|it| self.name(it)),
+            ignore_gate: get("ignore_gate").and_then(|it| self.boolean(it)),
             charge_denied: get("charge_denied").and_then(|it| self.boolean(it)),
             on_store_failure: get("on_store_failure").and_then(|it| self.choice(it, &FALLBACKS)),
             resettable: get("resettable").and_then(|it| self.boolean(it)),

@@ -65,6 +65,7 @@ impl PolicyDef {
             charge_denied,
             on_store_failure,
             resettable,
+            ignore_gate,
         } = self;
         let entries = [
             ("domain", Some(text(domain))),
@@ -82,6 +83,7 @@ impl PolicyDef {
             ("cost_key", cost_key.as_deref().map(text)),
             ("charge_denied", charge_denied.map(|flag| flag.to_string())),
             ("resettable", resettable.map(|flag| flag.to_string())),
+            ("ignore_gate", ignore_gate.map(|flag| flag.to_string())),
             ("on_store_failure", word(*on_store_failure, &FALLBACKS)),
         ];
         table("[[policy]]", entries)
