@@ -127,7 +127,7 @@ impl Engine {
         }
     }
 
-    /// The local counters with a period of an hour or more. It locks one shard at a time.
+    /// The local counters with a period of an hour or more, and those of open holds. It locks one shard at a time.
     pub fn durable_counters(&self) -> impl Iterator<Item = SavedCounter> + '_ {
         self.shared.table.shards().iter().flat_map(|shard| {
             let (shard, now) = (shard.lock(), self.shared.clock.now());
@@ -185,6 +185,11 @@ impl Shared {
 
     pub fn can_reach(&self, lane: &Lane) -> bool {
         self.remote.as_ref().is_some_and(|remote| remote.breaker(lane).is_closed())
+    }
+
+    /// How many replicas were last seen.
+    pub fn replicas(&self) -> u64 {
+        self.remote.as_ref().map_or(1, |remote| remote.replicas.load(Relaxed))
     }
 
     pub fn may_lease(&self, lane: &Lane) -> bool {

@@ -2,19 +2,24 @@
 //!
 //! The ticket carries the receipts. All that the store keeps is a marker: an ordinary counter, named by
 //! a hash of the whole ticket, that expires with it. A made-up or altered ticket names no marker, so
-//! replicas need no secret, and the one atomic claim that lowers the marker decides who settles.
+//! replicas need no secret.
+//!
+//! A marker holds 1 until it is settled. Whoever settles adds a large, random, even stamp, and there is
+//! room for only one. So the marker shows who won, and a stamp whose reply was lost can be sent again.
 
-use quotaline_core::{
-    Adjustment, Amount, Basis, Charge, Effect, Limit, Namespace, OnStoreFailure, Scope, Span,
-};
+use quotaline_core::{Adjustment, Amount, Basis, Charge, Effect, Limit, Namespace, Scope, Span};
+use smallvec::smallvec;
+use tokio::time::{sleep, timeout, timeout_at};
 
 use crate::admit::Attempt;
 use crate::call::{Taken, adjust};
+use crate::pending::answer_by;
 use crate::ticket::Item;
-use crate::{CallOptions, Claimant, Engine, Ticket};
+use crate::{CallOptions, Claimant, Engine, Op, Ticket};
 
-/// A marker's usage until it is settled. Each try lowers it by one, and it must not reach zero.
-const UNSETTLED: Amount = Amount::new(1 << 30);
+const LEAST_STAMP: u64 = 1 << 41;
+const ROOM_FOR_ONE_STAMP: Amount = Amount::new(2 * LEAST_STAMP);
+const RESEND_AFTER: Span = Span::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hold<'a> {
@@ -41,12 +46,24 @@ pub enum SettleError {
     StoreDown,
 }
 
-/// Spent until it is settled, which keeps it in a full table, and nearly empty afterwards.
-fn marker(ticket: &Ticket, amount: Amount, effect: Effect) -> Charge {
+/// Like a place in flight, it is saved across a restart.
+fn marker(ticket: &Ticket, capacity: Amount, amount: Amount) -> Charge {
     let counter = Namespace::new([&b"holds"[..]]).counter([&ticket.to_bytes()[..]]);
-    let capacity = if effect == Effect::Incurred { UNSETTLED } else { Limit::MAX_CAPACITY };
-    let charge = Charge::new(counter, Limit::sliding_window(capacity, ticket.ttl), amount);
-    Charge { effect, scope: ticket.scope, on_store_failure: OnStoreFailure::Local, ..charge }
+    Charge {
+        scope: ticket.scope,
+        ignores_gate: true,
+        ..Charge::new(counter, Limit::in_flight(capacity, ticket.ttl), amount)
+    }
+}
+
+/// What a marker that holds `used` says of its ticket. `None` if the ticket is still open.
+fn closed_by(used: Amount) -> Option<Result<Settled, SettleError>> {
+    match used.get() {
+        1 => None,
+        // Without its first unit the marker has expired, or never was.
+        used if used % 2 == 0 => Some(Err(SettleError::Unknown)),
+        _ => Some(Ok(Settled::Before)),
+    }
 }
 
 impl Engine {
@@ -79,8 +96,8 @@ impl Engine {
             domain: hold.domain.into(),
             items,
         };
-        self.decide(&[marker(&ticket, UNSETTLED, Effect::Incurred)], CallOptions { gated: false, ..options })
-            .await;
+        // Spent from the start, which keeps it in a full table.
+        self.decide(&[marker(&ticket, Amount::ONE, Amount::ONE)], options).await;
         ticket
     }
 
@@ -93,38 +110,72 @@ impl Engine {
         reset: bool,
         options: CallOptions,
     ) -> Result<Settled, SettleError> {
-        let look_then_lower =
-            [marker(ticket, Amount::ZERO, Effect::Take), marker(ticket, Amount::ONE, Effect::Refund)];
-        let verdict = self.decide(&look_then_lower, CallOptions { gated: false, ..options }).await;
-        match verdict.standings[0].used {
-            _ if verdict.basis != Basis::Exact => return Err(SettleError::StoreDown),
-            Amount::ZERO => return Err(SettleError::Unknown),
-            UNSETTLED => {}
-            _ => return Ok(Settled::Before),
+        let stamp = Amount::new(LEAST_STAMP + 2 * rand::random_range(0..LEAST_STAMP / 4));
+        let marker = marker(ticket, ROOM_FOR_ONE_STAMP, stamp);
+        // Looking first changes nothing, so a made-up ticket leaves no trace, and nor does an outage.
+        let seen = self.read(std::slice::from_ref(&marker), options).await;
+        if seen.basis != Basis::Exact {
+            return Err(SettleError::StoreDown);
         }
-        let mut changes = Vec::with_capacity(ticket.items.len());
-        for Item { charge, taken, claimant } in &ticket.items {
+        if let Some(outcome) = closed_by(seen.standings[0].used) {
+            return outcome;
+        }
+        let cost_of = |Item { charge, claimant, .. }: &Item| match charge.limit.is_in_flight() {
+            true => Amount::ZERO,
+            false => true_cost(claimant).unwrap_or(charge.amount),
+        };
+        let costs: Vec<_> = ticket.items.iter().map(|item| (item.clone(), cost_of(item))).collect();
+        // Once the stamp is on its way the job must be finished, whether or not the caller stays for it.
+        let engine = self.clone();
+        let job = tokio::spawn(timeout(ticket.ttl.into(), async move {
+            let used = engine.stamp(&marker).await;
+            if used != stamp + Amount::ONE {
+                return closed_by(used).unwrap_or(Err(SettleError::StoreDown));
+            }
+            engine.charge_true_costs(costs, reset, CallOptions { deadline: None, ..options }).await;
+            Ok(Settled::Now)
+        }));
+        match timeout_at(answer_by(self.shared.settings.timeout * 2, options.deadline), job).await {
+            Ok(Ok(Ok(outcome))) => outcome,
+            _ => Err(SettleError::StoreDown),
+        }
+    }
+
+    /// Sends the stamp until the store answers, and says what the marker then holds. No fallback can
+    /// stand in for that answer.
+    async fn stamp(&self, marker: &Charge) -> Amount {
+        let Some(lane) = self.shared.lane_for(marker) else {
+            return self.decide(std::slice::from_ref(marker), CallOptions::default()).await.standings[0].used;
+        };
+        loop {
+            if let Some((_, reply)) =
+                lane.ask(Op::Claim { charges: smallvec![marker.clone()], denied: false })
+                && let Ok(Ok(Ok(rulings))) = timeout(self.shared.settings.timeout, reply).await
+            {
+                return rulings[0].standing.used;
+            }
+            sleep(RESEND_AFTER.into()).await;
+        }
+    }
+
+    async fn charge_true_costs(&self, costs: Vec<(Item, Amount)>, reset: bool, options: CallOptions) {
+        let mut changes = Vec::with_capacity(costs.len());
+        for (Item { charge, taken, claimant }, cost) in costs {
             let estimate = charge.amount;
-            let cost = if charge.limit.is_in_flight() {
-                Amount::ZERO
-            } else {
-                true_cost(claimant).unwrap_or(estimate)
-            };
             let (effect, amount) = if reset && claimant.resettable && !charge.limit.is_in_flight() {
                 (Effect::Refund, Amount::MAX)
             } else if cost >= estimate {
                 (Effect::Incurred, cost - estimate)
             } else {
-                self.refund(charge, *taken, estimate - cost);
+                self.refund(&charge, taken, estimate - cost);
                 // Queued behind the refund, so that the store has it before the caller hears back.
                 (Effect::Refund, Amount::ZERO)
             };
             if !amount.is_zero() || cost < estimate {
-                changes.push(Charge { effect, amount, ..charge.clone() });
+                changes.push(Charge { effect, amount, ..charge });
             }
         }
         self.decide(&changes, options).await;
-        Ok(Settled::Now)
     }
 
     fn refund(&self, charge: &Charge, taken: Taken, amount: Amount) {

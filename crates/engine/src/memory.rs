@@ -1,7 +1,5 @@
 //! The part of a call that memory can settle: local counters, leases, remembered denials and the fallback.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use quotaline_core::{Amount, Basis, Charge, Counter, Effect, OnStoreFailure, Span, Standing, Time};
 use smallvec::SmallVec;
 
@@ -13,7 +11,7 @@ use crate::slot::Slot;
 use crate::table::Shard;
 use crate::{Op, lease};
 
-/// Counters with a period of this or more are saved across restarts.
+/// Counters with a period of this or more are saved across restarts, and so are those of open holds.
 const DURABLE_PERIOD: Span = Span::HOUR;
 /// The wait that a caller is given when no counter can say: the table is full, or `deny` has spoken.
 const BLIND_WAIT: Span = Span::SECOND;
@@ -102,19 +100,20 @@ impl Call {
         shard: &mut Shard,
         index: usize,
         charge: &Charge,
-        need: Amount,
+        mut need: Amount,
         now: Time,
     ) -> Look<'a> {
         let lane = shared.lane_for(charge);
         let now = lane.map_or(Moment::local(now), |lane| lane.moment(now));
         let mut slot = shard.slots.get_mut(&charge.key);
-        let mut fits = match &mut slot {
-            Some(slot) => {
-                slot.counter.rewind(&charge.limit, now.counter);
-                slot.counter.fits(charge, need, now.counter)
-            }
+        if let Some(slot) = &mut slot {
+            slot.counter.rewind(&charge.limit, now.counter);
+        }
+        let has_room_for = |need| match &slot {
+            Some(slot) => slot.counter.fits(charge, need, now.counter),
             None => Counter::empty(&charge.limit).fits(charge, need, now.counter),
         };
+        let mut fits = has_room_for(need);
         let is_new = slot.is_none();
         let mut source = match lane {
             None => Source::Local,
@@ -138,6 +137,11 @@ impl Call {
                 }
             }
         };
+        if source == Source::Fallback(OnStoreFailure::Split) {
+            // A share is rounded down, but a limit too small to divide must not shut everyone out.
+            need = need.max((need * shared.replicas()).min(charge.limit.capacity()));
+            fits = has_room_for(need);
+        }
         match source {
             Source::Lease | Source::Store => fits = true,
             Source::Fallback(OnStoreFailure::Deny) => fits = need.is_zero(),
@@ -218,7 +222,8 @@ fn take(shared: &Shared, shard: &mut Shard, charge: &Charge, look: &Look) -> Tak
         };
         let receipt = slot.counter.apply(charge, look.now.counter);
         slot.changed(&charge.limit, look.now);
-        slot.durable = look.source == Source::Local && charge.limit.period() >= DURABLE_PERIOD;
+        slot.durable = look.source == Source::Local
+            && (charge.limit.period() >= DURABLE_PERIOD || charge.limit.is_in_flight());
         shard.durable_changes += u64::from(slot.durable);
         receipt
     };
@@ -232,10 +237,10 @@ fn take(shared: &Shared, shard: &mut Shard, charge: &Charge, look: &Look) -> Tak
         }
         Source::Fallback(OnStoreFailure::Local) => Taken::Fallback(count(shard, charge)),
         // Counted as if every replica had just done the same, which leaves each its share of what was left.
-        Source::Fallback(OnStoreFailure::Split) => {
-            let replicas = shared.remote.as_ref().map_or(1, |remote| remote.replicas.load(Relaxed));
-            Taken::Fallback(count(shard, &Charge { amount: charge.amount * replicas, ..charge.clone() }))
-        }
+        Source::Fallback(OnStoreFailure::Split) => Taken::Fallback(count(
+            shard,
+            &Charge { amount: charge.amount * shared.replicas(), ..charge.clone() },
+        )),
         Source::Fallback(OnStoreFailure::Allow | OnStoreFailure::Deny) => Taken::Fallback(None),
         Source::Remembered | Source::NoRoom | Source::Store => Taken::Nothing,
     }

@@ -34,6 +34,20 @@ async fn each_fallback_goes_on_from_the_last_known_usage_and_is_written_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_split_share_is_rounded_down_but_not_to_nothing() {
+    let store = TestStore::new(false);
+    let replicas = [store.replica().await, store.replica().await, store.replica().await];
+    replicas.iter().for_each(|replica| replica.count_replicas(true));
+    pass_ms(2000).await;
+    *store.reply_ms.lock() = None;
+    for (capacity, share) in [(0, 0), (1, 1), (5, 1), (6, 2), (8, 2)] {
+        let charge =
+            Charge { on_store_failure: OnStoreFailure::Split, ..hourly(&capacity.to_string(), capacity) };
+        assert_eq!(burst(&replicas[0], &[&charge], 10).await, share, "of {capacity}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_what_still_counts_is_written_back() {
     let store = TestStore::new(false);
     *store.reply_ms.lock() = None;

@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 use quotaline_core::{Amount, Charge, Limit, Namespace, Span};
-use quotaline_engine::{CallOptions, Claimant, Engine, Hold, SettleError, Settled, Terms, Ticket};
+use quotaline_engine::{CallOptions, Claimant, Engine, Hold, Settings, SettleError, Settled, Terms, Ticket};
 
-use crate::{TestStore, hourly, pass_ms};
+use crate::{TestStore, clock, hourly, pass_ms};
 
 async fn hold_or_wait(engine: &Engine, charges: &[Charge], max_wait: Span) -> Option<String> {
     let claimants = vec![Claimant { cost_key: [].into(), resettable: true }; charges.len()];
@@ -67,6 +67,37 @@ async fn an_altered_or_expired_ticket_changes_nothing() {
     pass_ms(60_000).await;
     assert_eq!(settle(&engine, &ticket, Some(0)).await, Err(SettleError::Unknown));
     assert_eq!(store.used(&charges[0]), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_true_cost_counts_once_wherever_in_a_settle_the_store_stalls() {
+    for stalls_after_ms in 0..4 {
+        let store = TestStore::new(false);
+        let (first, second) = (store.replica().await, store.replica().await);
+        let tokens = [Charge { amount: Amount::new(100), ..hourly("tokens", 1000) }];
+        let ticket = hold(&first, &tokens, 1).await.remove(0);
+        let stall = async {
+            pass_ms(stalls_after_ms).await;
+            *store.reply_ms.lock() = Some(40_000);
+            pass_ms(3000).await;
+            *store.reply_ms.lock() = Some(1);
+        };
+        _ = tokio::join!(biased; stall, settle(&first, &ticket, Some(900)));
+        settle(&second, &ticket, Some(900)).await.unwrap();
+        pass_ms(45_000).await;
+        assert_eq!(store.used(&tokens[0]), 900, "with a stall after {stalls_after_ms} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_hold_can_be_settled_after_a_restart() {
+    let start = || Engine::local(Settings::default(), clock());
+    let (old, new, charges) = (start(), start(), in_flight(1));
+    let ticket = hold(&old, &charges, 1).await.remove(0);
+    old.durable_counters().for_each(|saved| new.restore(saved));
+    assert!(hold(&new, &charges, 1).await.is_empty());
+    assert_eq!(settle(&new, &ticket, None).await, Ok(Settled::Now));
+    assert_eq!(hold(&new, &charges, 1).await.len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
