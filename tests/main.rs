@@ -2,6 +2,7 @@
 
 pub mod common;
 
+mod admin;
 mod bad_requests;
 mod client;
 mod commands;

@@ -31,7 +31,7 @@ fn start_with_usual_directory(state_home: &Path) -> Replica {
     fs::write(folder.path().join("config.toml"), RULES).unwrap();
     let mut command = quotaline();
     command.current_dir(&folder).env("XDG_STATE_HOME", state_home).env("HOME", state_home);
-    command.args(format!("serve --config config.toml --grpc {grpc} --http {http}").split(' '));
+    command.args(format!("serve --config config.toml --admin off --grpc {grpc} --http {http}").split(' '));
     let mut replica = Replica::from_parts(Process::spawn(command), grpc, http, folder);
     replica.wait_until_listening();
     replica
@@ -120,11 +120,13 @@ async fn a_failed_save_is_logged_and_tried_again() {
 }
 
 #[tokio::test]
-async fn nothing_is_written_with_valkey_or_when_saving_is_off() {
+async fn no_counters_are_written_with_valkey_or_when_saving_is_off() {
     let valkey = Valkey::start();
-    for builder in [Replica::with(RULES).valkey(&valkey), Replica::with(RULES).flag("--state-dir", "off")] {
+    let (shared, off) =
+        (Replica::with(RULES).valkey(&valkey), Replica::with(RULES).flag("--state-dir", "off"));
+    for (builder, absent) in [(shared, "state/counters"), (off, "state")] {
         let mut replica = builder.start();
         assert!(replica.check("api", ANN).await.allowed() && replica.stop().success());
-        assert_eq!(fs::read_dir(replica.path("")).unwrap().count(), 1, "only the main file");
+        assert!(!replica.path(absent).exists() && !replica.path("off").exists());
     }
 }

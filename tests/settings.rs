@@ -110,7 +110,7 @@ fn the_log_names_a_picked_port_and_a_socket_and_can_be_json() {
     let mut command = quotaline();
     command
         .current_dir(&folder)
-        .args("serve --config main.toml --grpc unix:grpc.sock --http localhost:0".split(' '));
+        .args("serve --config main.toml --admin off --grpc unix:grpc.sock --http localhost:0".split(' '));
     let mut server = Process::spawn(command);
     let http: Value = serde_json::from_str(&server.wait_for_log(r#""listener":"http""#)).unwrap();
     assert!(std::net::TcpStream::connect(http["address"].as_str().unwrap()).is_ok());
@@ -131,7 +131,7 @@ fn the_log_names_a_picked_port_and_a_socket_and_can_be_json() {
 fn a_port_in_use_stops_start_up() {
     let (taken, free) = (TcpListener::bind("127.0.0.1:0").unwrap(), Port::reserve());
     let address = taken.local_addr().unwrap().to_string();
-    let words = format!("serve --state-dir off --grpc {free} --http {address}");
+    let words = format!("serve --state-dir off --admin off --grpc {free} --http {address}");
     let outcome = run_in(&folder_with(RULES), &words, &[]).expect(2, &[&address, "in use"]);
     assert!(!outcome.stderr.contains('\u{1b}'), "colour in a pipe: {outcome:?}");
 }

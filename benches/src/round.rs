@@ -210,7 +210,7 @@ impl Server {
             Self::Quotaline(binary) => {
                 server = command(binary);
                 server.args(["serve", "--grpc", &grpc.to_string(), "--http", &http.to_string()]);
-                server.args(["--state-dir", "state", "--rules"]).arg(rules);
+                server.args(["--admin", "127.0.0.1:0", "--state-dir", "state", "--rules"]).arg(rules);
                 server.args(store.iter().flat_map(|store| ["--valkey".into(), store.url()]));
             }
             Self::Other(line) => {

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{HttpReply, HttpRequest, PATIENCE, Pairs, Port, Process, Signal, Valkey};
-use super::{check_request, envoy_request, quota_request, quotaline};
+use super::{check_request, envoy_request, quota_request, quotaline, wait_for};
 
 const CONFIG_FILE: &str = "config.toml";
 const URL_VARIABLE: &str = "QUOTALINE_VALKEY__URL";
@@ -28,6 +28,8 @@ pub struct Replica {
     http: Port,
     directory: TempDir,
     channel: OnceLock<Channel>,
+    /// How much of the log is from before the last restart.
+    earlier_log: usize,
 }
 
 #[must_use]
@@ -42,7 +44,7 @@ impl ReplicaBuilder {
         self.flag("--valkey", valkey.url())
     }
 
-    /// Adds a flag. `--state-dir` and `--threads` take the place of ours.
+    /// Adds a flag. `--admin`, `--state-dir` and `--threads` take the place of ours.
     pub fn flag(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.arg(name).arg(value);
         self
@@ -71,9 +73,11 @@ impl ReplicaBuilder {
     pub fn spawn(mut self) -> Replica {
         let (grpc, http) = (Port::reserve(), Port::reserve());
         self.command.args(["--grpc", &grpc.to_string(), "--http", &http.to_string()]);
-        for (flag, variable, value) in
-            [("--state-dir", "QUOTALINE_STATE_DIR", "state"), ("--threads", "QUOTALINE_THREADS", "2")]
-        {
+        for (flag, variable, value) in [
+            ("--admin", "QUOTALINE_LISTEN__ADMIN", "127.0.0.1:0"),
+            ("--state-dir", "QUOTALINE_STATE_DIR", "state"),
+            ("--threads", "QUOTALINE_THREADS", "2"),
+        ] {
             if !self.has_flag(flag) && !self.has_variable(variable) {
                 self.command.args([flag, value]);
             }
@@ -116,7 +120,7 @@ impl Replica {
 
     /// Wraps a server that was started in some other way, and told to use these ports.
     pub fn from_parts(process: Process, grpc: Port, http: Port, directory: TempDir) -> Self {
-        Self { process, grpc, http, directory, channel: OnceLock::new() }
+        Self { process, grpc, http, directory, channel: OnceLock::new(), earlier_log: 0 }
     }
 
     #[track_caller]
@@ -131,6 +135,16 @@ impl Replica {
 
     pub fn http(&self) -> SocketAddr {
         self.http.address()
+    }
+
+    /// The system picks this port, anew at each start, and the log names it.
+    #[track_caller]
+    pub fn admin(&self) -> SocketAddr {
+        wait_for("the admin port in the log", || {
+            let logs = self.logs();
+            let (_, rest) = logs[self.earlier_log..].split_once(r#"listener="admin" address="#)?;
+            rest.split_once('\n')?.0.parse().ok()
+        })
     }
 
     pub fn process(&self) -> &Process {
@@ -171,6 +185,8 @@ impl Replica {
     #[track_caller]
     pub fn restart(&mut self) {
         self.channel.take();
+        self.process.kill();
+        self.earlier_log = self.logs().len();
         self.process.respawn();
         self.wait_until_listening();
     }

@@ -9,6 +9,7 @@ pub mod envoy;
 mod explanation;
 pub mod forward_auth;
 mod load;
+mod naming;
 mod native;
 mod plan;
 mod poller;
@@ -33,6 +34,7 @@ pub use definition::{
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, load_with, parse};
+pub use naming::CounterValues;
 pub use native::{NativeDomain, parse_address};
 pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
 pub use problem::{Problem, Problems, Severity, did_you_mean};

@@ -10,7 +10,7 @@ use crate::Location;
 const LONGEST_LINE: usize = 1000;
 
 /// Parts of words, so that a misspelt key counts too.
-const SIGNS_IN_A_KEY: [&str; 6] = ["pas", "pw", "auth", "url", "valkey", "redis"];
+const SIGNS_IN_A_KEY: [&str; 7] = ["pas", "pw", "auth", "url", "hook", "valkey", "redis"];
 const SIGNS_ANYWHERE: [&str; 6] = ["://", "passw", "secret", "token", "api_key", "apikey"];
 const SIGNS_OF_RULES: [&str; 3] = ["domain", crate::router::TOP_KEY, crate::poller::TOP_KEY];
 

@@ -1,5 +1,6 @@
 //! A fast rate-limit decision service for gRPC clients and Envoy.
 
+mod admin;
 pub mod cli;
 pub mod config;
 pub mod doors;
@@ -15,5 +16,6 @@ mod signals;
 mod state;
 mod telemetry;
 mod throttle;
+pub mod traffic;
 pub mod transport;
 mod wording;

@@ -49,8 +49,14 @@ impl Server {
         let metrics = Arc::new(Metrics::new(engine.clone())?);
         let limiter = Arc::new(Limiter::new(rules, engine.clone(), Arc::clone(&metrics)));
         let (health, draining) = (HealthReporter::new(), CancellationToken::new());
+        let ready = watch::Sender::new(true);
         let grpc = Listener::bind("grpc", &listen.grpc, tls.grpc.as_ref(), listen)?;
-        let mut routes = operations::routes(metrics.registry().clone(), engine.clone(), draining.clone());
+        let mut routes = operations::routes(
+            metrics.registry().clone(),
+            engine.clone(),
+            draining.clone(),
+            ready.subscribe(),
+        );
         json::add_routes(&mut routes, &limiter);
         forward_auth::add_route(&mut routes, &limiter);
         Ok(Self {
@@ -65,7 +71,7 @@ impl Server {
             engine,
             metrics,
             health,
-            ready: watch::Sender::new(true),
+            ready,
             draining,
             tasks: JoinSet::new(),
             served: CancellationToken::new(),
@@ -90,7 +96,7 @@ impl Server {
         &self.engine
     }
 
-    /// While this is false, gRPC health says that the server is not serving.
+    /// While this is false, `/readyz` and gRPC health say that the server is not serving.
     pub fn readiness(&self) -> watch::Sender<bool> {
         self.ready.clone()
     }

@@ -28,15 +28,10 @@ impl EnvoyDomain {
             let charges =
                 plan.charges.iter().zip(&plan.origins).filter(|(_, it)| it.descriptors.contains(index));
             let limits: Vec<_> = charges.map(|(charge, _)| describe_limit(&charge.limit)).collect();
-            let nodes = self.root.walk(&descriptor.entries);
-            let values = descriptor.entries.iter().enumerate().map(|(depth, entry)| {
-                let node = nodes.get(depth).filter(|_| descriptor.limit.is_none());
-                (text(entry.key), text(node.map_or(entry.value, |node| node.counted_value(entry))))
-            });
             let counter = CounterName {
                 resettable: false,
                 policy: self.name.clone(),
-                values: values.collect(),
+                values: self.counted_entries(descriptor).into_iter().collect(),
                 local: rule.scope == Scope::Local,
             };
             let winner = run_time.and_then(|it| it.override_of(rule.label()?, &descriptor.entries));

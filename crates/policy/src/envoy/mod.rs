@@ -7,6 +7,7 @@ mod config;
 mod domain;
 mod explain;
 mod limits;
+mod naming;
 mod read;
 #[cfg(test)]
 mod tests;

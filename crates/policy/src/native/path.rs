@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::view::Subject;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct PathStyle {
+pub(crate) struct PathStyle {
     pub ignore_case: bool,
     pub ignore_trailing_slash: bool,
 }
@@ -19,8 +19,12 @@ type Buffer = SmallVec<[u8; 256]>;
 
 impl PathStyle {
     /// Calls `each` with the one or two readings of `raw`.
-    pub fn readings<E>(self, raw: &[u8], mut each: impl FnMut(Subject) -> Result<(), E>) -> Result<(), E> {
-        let raw = before(raw, |byte| matches!(byte, b'?' | b'#'));
+    pub(super) fn readings<E>(
+        self,
+        raw: &[u8],
+        mut each: impl FnMut(Subject) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let raw = without_query(raw);
         let mut strict = strict_reading(raw);
         if raw.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';')) {
             let mut lenient = lenient_reading(raw);
@@ -29,6 +33,11 @@ impl PathStyle {
             }
         }
         each(self.finish(&mut strict))
+    }
+
+    /// Calls `then` with the reading that every path has.
+    pub fn with_strict_reading<T>(self, raw: &[u8], then: impl FnOnce(&[u8]) -> T) -> T {
+        then(self.finish(&mut strict_reading(without_query(raw))).bytes)
     }
 
     fn finish(self, path: &mut Buffer) -> Subject<'_> {
@@ -52,6 +61,10 @@ impl PathStyle {
         }
         bytes
     }
+}
+
+fn without_query(raw: &[u8]) -> &[u8] {
+    before(raw, |byte| matches!(byte, b'?' | b'#'))
 }
 
 fn before(bytes: &[u8], stop: impl Fn(u8) -> bool) -> &[u8] {

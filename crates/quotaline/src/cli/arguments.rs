@@ -45,10 +45,16 @@ pub struct Serve {
     /// Where to serve HTTP, with health and metrics [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Where to serve the admin calls and the console, or `off` [default: 127.0.0.1:6070]
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<String>,
+    /// Keep run-time policies, audit and violations here: postgres://... or sqlite:PATH [default: in the state directory]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
     /// Share limits with other replicas through this Valkey or Redis, such as redis://127.0.0.1:6379
     #[arg(long, value_name = "URL")]
     valkey: Option<String>,
-    /// Where to save long counters without Valkey, or `off` [default: the platform's usual place]
+    /// Where to keep records, and long counters without Valkey, or `off` [default: the platform's usual place]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<String>,
     /// How many threads serve calls [default: one for each core]
@@ -62,6 +68,8 @@ impl Serve {
         for (flag, key, value) in [
             ("--grpc", "listen.grpc", &self.grpc),
             ("--http", "listen.http", &self.http),
+            ("--admin", "listen.admin", &self.admin),
+            ("--database", "database.url", &self.database),
             ("--valkey", "valkey.url", &self.valkey),
             ("--state-dir", "state_dir", &self.state_dir),
             ("--threads", "threads", &self.threads),
@@ -88,7 +96,7 @@ impl Call {
     }
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
         _ => Err("write an attribute as KEY=VALUE, such as user=ann"),

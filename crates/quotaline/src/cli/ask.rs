@@ -98,7 +98,7 @@ impl Status {
 
 /// Only the server knows whether a domain takes attributes or descriptors. It charges nothing for a
 /// request that it refuses, and names the field to use.
-async fn in_either_form<T>(
+pub(super) async fn in_either_form<T>(
     call: &Call,
     mut send: impl AsyncFnMut(HashMap<String, String>, Vec<Descriptor>) -> tonic::Result<tonic::Response<T>>,
 ) -> tonic::Result<T> {

@@ -1,5 +1,6 @@
-//! How `check` and `status` reach a running server.
+//! How the commands reach a running server.
 
+use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,6 +20,21 @@ pub struct Connection {
     /// The server's gRPC address: HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", default_value_t = Listen::default().grpc)]
     grpc: Address,
+    #[command(flatten)]
+    link: Link,
+}
+
+/// A port of a server.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// The flag that gives its address.
+    pub flag: &'static str,
+    pub port: &'static str,
+    pub address: &'a Address,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Link {
     /// How long to wait for the answer
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = config::parse_duration)]
     timeout: Duration,
@@ -34,7 +50,7 @@ pub struct Connection {
     /// The key of --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The name in the server's certificate, if that is not the host of --grpc
+    /// The name in the server's certificate, if that is not the host of its address
     #[arg(long, value_name = "NAME")]
     tls_name: Option<String>,
 }
@@ -42,33 +58,48 @@ pub struct Connection {
 impl Connection {
     /// The same, with time for a call that waits.
     pub fn allowing(&self, wait: Duration) -> Self {
-        Self { timeout: self.timeout + wait, ..self.clone() }
+        Self { link: Link { timeout: self.link.timeout + wait, ..self.link.clone() }, ..self.clone() }
     }
 
-    /// Connects and runs `call`, all within the timeout.
     pub fn call<T>(&self, call: impl AsyncFnOnce(Client) -> Result<T, Status>) -> anyhow::Result<T> {
+        let target = Target { flag: "--grpc", port: "gRPC", address: &self.grpc };
+        self.link.call(target, async |channel| call(Client::new(channel)).await)
+    }
+}
+
+impl Link {
+    /// Connects and runs `call`, all within the timeout.
+    pub fn call<T>(
+        &self,
+        target: Target,
+        call: impl AsyncFnOnce(Channel) -> Result<T, Status>,
+    ) -> anyhow::Result<T> {
         let exchange = async {
-            let channel = self.endpoint()?.connect().await.map_err(|error| self.unreachable(error.into()))?;
-            call(Client::new(channel)).await.map_err(|status| self.refused(status))
+            let channel = self
+                .endpoint(target)?
+                .connect()
+                .await
+                .map_err(|error| self.unreachable(target, error.into()))?;
+            call(channel).await.map_err(|status| self.refused(target, status))
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async { tokio::time::timeout(self.timeout, exchange).await });
         // A name that is still being looked up must not outlast the timeout.
         runtime.shutdown_background();
-        outcome.with_context(|| format!("no answer from {} within {:?}", self.grpc, self.timeout))?
+        outcome.with_context(|| format!("no answer from {} within {:?}", target.address, self.timeout))?
     }
 
     fn uses_tls(&self) -> bool {
         self.tls || self.tls_ca.is_some() || self.tls_cert.is_some() || self.tls_name.is_some()
     }
 
-    fn endpoint(&self) -> anyhow::Result<Endpoint> {
+    fn endpoint(&self, Target { flag, address, .. }: Target) -> anyhow::Result<Endpoint> {
         let scheme = if self.uses_tls() { "https" } else { "http" };
-        let endpoint = Endpoint::from_shared(match &self.grpc {
+        let endpoint = Endpoint::from_shared(match address {
             Address::Tcp { host, port } if host.is_empty() => format!("{scheme}://localhost:{port}"),
-            Address::Tcp { .. } => format!("{scheme}://{}", self.grpc),
-            Address::Unix(_) if self.uses_tls() => return Err(anyhow!("TLS needs a TCP address in --grpc")),
-            Address::Unix(_) => self.grpc.to_string(),
+            Address::Tcp { .. } => format!("{scheme}://{address}"),
+            Address::Unix(_) if self.uses_tls() => return Err(anyhow!("TLS needs a TCP address in {flag}")),
+            Address::Unix(_) => address.to_string(),
         })?;
         if !self.uses_tls() {
             return Ok(endpoint);
@@ -78,24 +109,25 @@ impl Connection {
         endpoint.tls_config(tls.config()?).context("cannot use the --tls flags")
     }
 
-    fn unreachable(&self, error: anyhow::Error) -> anyhow::Error {
-        let (address, cause) = (&self.grpc, error.root_cause());
-        let flags = if self.uses_tls() { "--grpc and the --tls flags" } else { "--grpc" };
+    fn unreachable(&self, Target { flag, address, .. }: Target, error: anyhow::Error) -> anyhow::Error {
+        let cause = error.root_cause();
+        let flags = if self.uses_tls() { format!("{flag} and the --tls flags") } else { flag.into() };
         anyhow!("cannot connect to {address}: {cause}\n  hint: start `quotaline serve`, or check {flags}")
     }
 
-    fn refused(&self, status: Status) -> anyhow::Error {
-        if matches!(status.code(), Code::InvalidArgument | Code::NotFound) {
+    fn refused(&self, Target { port, address, .. }: Target, status: Status) -> anyhow::Error {
+        // The transport's own statuses have a source, and a server of another kind gives these codes.
+        if status.source().is_none()
+            && !matches!(status.code(), Code::Unimplemented | Code::Unknown | Code::Internal)
+        {
             return anyhow!("{}", status.message());
         }
-        let hint = match self.uses_tls() {
-            true => "is that Quotaline's gRPC port, and does it need --tls-cert?",
-            false => "is that Quotaline's gRPC port, and does it need --tls or --tls-ca?",
-        };
+        let flags = if self.uses_tls() { "--tls-cert" } else { "--tls or --tls-ca" };
+        let hint = format!("is that Quotaline's {port} port, and does it need {flags}?");
         let error = anyhow::Error::from(status);
         let cause = error.root_cause();
         let cause =
             cause.downcast_ref::<Status>().map_or_else(|| cause.to_string(), |it| it.message().into());
-        anyhow!("the call to {} failed: {cause}\n  hint: {hint}", self.grpc)
+        anyhow!("the call to {address} failed: {cause}\n  hint: {hint}")
     }
 }

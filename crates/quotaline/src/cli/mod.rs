@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin;
 mod arguments;
 mod ask;
 mod client;
@@ -44,6 +45,8 @@ enum Command {
     Check(ask::Check),
     /// Ask a running server what is left of a call's limits, and charge nothing
     Status(ask::Status),
+    /// Change limits and counters on a running server, and see who is limited and who changed what
+    Admin(admin::Admin),
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of the configuration, for editors
@@ -63,6 +66,7 @@ pub fn run() -> ExitCode {
         Command::Convert(convert) => convert.run(),
         Command::Check(check) => check.run(),
         Command::Status(status) => status.run(),
+        Command::Admin(admin) => admin.run(),
         Command::Completions { shell } => print(&completions(shell)),
         Command::Schema => print(include_str!("../../config.schema.json")),
     })

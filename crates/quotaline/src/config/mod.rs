@@ -1,6 +1,7 @@
 //! The settings of a server, and how they are read from a file, variables and flags.
 
 mod address;
+mod admin;
 mod given;
 mod reader;
 mod schema;
@@ -13,6 +14,7 @@ mod tests;
 mod value;
 
 pub use address::Address;
+pub use admin::{Admin, AdminAddress, Alerts, DatabaseUrl, Role, Token, is_loopback};
 pub use given::Given;
 pub use reader::Chosen;
 pub use secret::Secret;

@@ -72,6 +72,15 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// The names that users have given to the tables in `table`.
+    pub fn names_under(&mut self, table: &str) -> BTreeSet<String> {
+        // So that the table is known even while it is empty.
+        self.known.insert(format!("{table}.NAME"));
+        let prefix = format!("{table}.");
+        let names = self.given.iter().filter_map(|given| given.key.strip_prefix(&prefix)?.split('.').next());
+        names.map(str::to_owned).collect()
+    }
+
     /// A value that is overridden is checked too: it comes into force when the override goes.
     fn choose<T>(&mut self, key: &str, parse: impl Fn(&Given) -> Parsed<T>) -> Option<T> {
         self.known.insert(key.into());

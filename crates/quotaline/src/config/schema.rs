@@ -11,6 +11,8 @@ pub fn read(reader: &mut Reader, settings: &mut Settings) {
     read_listen(reader, &mut settings.listen);
     settings.tls.grpc = read_tls(reader, "tls.grpc").or(settings.tls.grpc.take());
     settings.tls.http = read_tls(reader, "tls.http").or(settings.tls.http.take());
+    settings.tls.admin = read_tls(reader, "tls.admin");
+    super::admin::read(reader, &mut settings.admin);
     reader.set(&mut settings.log.level, "log.level", value::log_level);
     reader.set(&mut settings.log.format, "log.format", value::log_format);
     reader.set(&mut settings.counters.max, "counters.max", |text| value::number(text, 1..=4_000_000_000));
@@ -123,7 +125,7 @@ fn check_valkey_tls(reader: &mut Reader, valkey: &Valkey) {
 }
 
 /// From `key`, or from the file that `key` and `_file` names.
-fn read_password(reader: &mut Reader, key: &str) -> Option<Secret> {
+pub(super) fn read_password(reader: &mut Reader, key: &str) -> Option<Secret> {
     let file_key = format!("{key}_file");
     let (password, file) = (reader.get(key, value::secret), read_path(reader, &file_key));
     let Some(file) = file.filter(|_| reader.layer(&file_key) >= reader.layer(key)) else { return password };
@@ -138,6 +140,6 @@ fn read_password(reader: &mut Reader, key: &str) -> Option<Secret> {
         value::secret(line).map_err(|_| "names an empty file".into())
     });
     password
-        .inspect_err(|cause| reader.reject(&file_key, cause, "the file holds the password and nothing else"))
+        .inspect_err(|cause| reader.reject(&file_key, cause, "the file holds the secret and nothing else"))
         .ok()
 }

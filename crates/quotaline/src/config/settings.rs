@@ -4,12 +4,13 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Address, Secret};
+use super::{Address, Admin, Secret};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub listen: Listen,
     pub tls: Tls,
+    pub admin: Admin,
     pub log: Log,
     pub counters: Counters,
     pub pacing: Pacing,
@@ -61,6 +62,7 @@ impl Default for Listen {
 pub struct Tls {
     pub grpc: Option<TlsFiles>,
     pub http: Option<TlsFiles>,
+    pub admin: Option<TlsFiles>,
 }
 
 /// PEM files.
@@ -124,7 +126,7 @@ impl Default for Pacing {
     }
 }
 
-/// Where counters are saved when there is no Valkey.
+/// Where records are kept, and where counters are saved when there is no Valkey.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum StateDir {
     /// The platform's usual place. If that cannot be used, the server runs without saving.

@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use url::Url;
 
 use super::{Address, LogFormat, LogLevel, Secret, ValkeyMode};
@@ -74,13 +74,16 @@ pub fn threshold(text: &str) -> Parsed<NonZeroU32> {
 pub fn duration(text: &str) -> Parsed<Duration> {
     let signed = match text.trim() {
         "0" => Some(SignedDuration::ZERO),
-        text => text.to_lowercase().parse().ok(),
+        text => {
+            let span = text.to_lowercase().parse::<Span>();
+            span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())).ok()
+        }
     };
     match signed.and_then(|signed| Duration::try_from(signed).ok()) {
         Some(duration) if duration <= LONGEST_DURATION => Ok(duration),
         Some(_) => Err(Mistake::new("is too long", "use a year at most")),
         None => {
-            Err(Mistake::new("is not a length of time", "give it in ms, s, m or h, as in 500ms or 1h30m"))
+            Err(Mistake::new("is not a length of time", "give it in ms, s, m, h or d, as in 500ms or 1h30m"))
         }
     }
 }
@@ -113,7 +116,7 @@ pub fn valkey_mode(text: &str) -> Parsed<ValkeyMode> {
     one_of(text, &[("single", Single), ("sentinel", Sentinel), ("cluster", Cluster)])
 }
 
-fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     chosen

@@ -173,7 +173,7 @@ pub(super) fn invalid(snapshot: &Snapshot, door: Door, message: impl Into<String
 }
 
 #[cold]
-fn unknown_domain(snapshot: &Snapshot, domain: &[u8]) -> Status {
+pub(crate) fn unknown_domain(snapshot: &Snapshot, domain: &[u8]) -> Status {
     let names = snapshot.rules().domain_names();
     let known = match names.split_at_checked(MAX_DOMAINS_NAMED) {
         Some((first, rest @ [_, ..])) => format!("the known ones are {first:?} and {} more", rest.len()),
@@ -220,7 +220,7 @@ pub(super) fn paced_limits(snapshot: &Snapshot, outcome: &Outcome) -> Vec<LimitS
     outcome.limits().map(status).collect()
 }
 
-fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus {
+pub(crate) fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus {
     LimitStatus {
         policy: label.policy.clone(),
         limit: limit.rate(),

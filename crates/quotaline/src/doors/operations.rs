@@ -6,19 +6,26 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use prometheus::{Registry, TextEncoder};
 use quotaline_engine::{Engine, Queues};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::transport::{Handler, Routes, text};
 
 /// `draining` is cancelled when the server begins to shut down.
-pub fn routes(registry: Registry, engine: Engine, draining: CancellationToken) -> Routes {
+pub fn routes(
+    registry: Registry,
+    engine: Engine,
+    draining: CancellationToken,
+    is_ready: watch::Receiver<bool>,
+) -> Routes {
     let mut routes = Routes::default();
     routes.add("/metrics", metrics(registry));
     routes.add("/healthz", move |_| ready(text(StatusCode::OK, health_page(engine.queues()))));
     // The store has no say: without it every replica would be taken out at once, though all can answer.
     routes.add("/readyz", move |_| {
         ready(match draining.is_cancelled() {
-            false => text(StatusCode::OK, "ready\n"),
+            false if *is_ready.borrow() => text(StatusCode::OK, "ready\n"),
+            false => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for its policies\n"),
             true => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
         })
     });

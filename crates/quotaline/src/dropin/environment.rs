@@ -68,7 +68,7 @@ impl Environment {
         Self {
             settings: Settings {
                 listen: listen(variables),
-                tls: Tls { grpc: grpc_tls(variables), http: None },
+                tls: Tls { admin: None, grpc: grpc_tls(variables), http: None },
                 log: log(variables),
                 valkey: redis::read(variables),
                 rules: xds.is_none().then(|| rules_folder(variables)).into_iter().collect(),

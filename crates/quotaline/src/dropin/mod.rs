@@ -56,7 +56,7 @@ pub fn run() -> Result<()> {
         envoy_options: environment.options,
         outlives_bad_rules: environment.starts_without_rules || environment.health_needs_a_domain,
     };
-    serve::run_with(setup, async |server, updates| {
+    serve::run_with(setup, async |server, updates, _| {
         variables.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         extend(server, updates, environment)
     })

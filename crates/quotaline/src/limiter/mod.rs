@@ -4,6 +4,7 @@ mod gate;
 mod outcome;
 mod pacing;
 mod snapshot;
+mod witness;
 
 use std::sync::Arc;
 use std::thread;

@@ -25,14 +25,7 @@ pub struct Applied<'o> {
 
 impl Outcome<'_> {
     pub fn limits(&self) -> impl Iterator<Item = Applied<'_>> {
-        let planned = self.plan.charges.iter().zip(&self.plan.origins);
-        planned.zip(&self.verdict.standings).map(|((charge, origin), standing)| Applied {
-            charge,
-            limit: &charge.limit,
-            label: origin.label,
-            descriptors: &origin.descriptors,
-            standing,
-        })
+        Applied::all(&self.plan, &self.verdict)
     }
 
     /// Without the shadow limits, of which an end user must learn nothing.
@@ -56,7 +49,20 @@ impl Outcome<'_> {
     }
 }
 
-impl Applied<'_> {
+impl<'o> Applied<'o> {
+    /// In the order of the plan's charges.
+    pub fn all(plan: &'o Plan, verdict: &'o Verdict) -> impl Iterator<Item = Self> {
+        plan.charges.iter().zip(&plan.origins).zip(&verdict.standings).map(|((charge, origin), standing)| {
+            Self {
+                charge,
+                limit: &charge.limit,
+                label: origin.label,
+                descriptors: &origin.descriptors,
+                standing,
+            }
+        })
+    }
+
     /// The one that matters most to a caller: the longest wait, or else the least left. Amounts of
     /// different costs, such as calls and tokens, do not compare, so the plain cost goes ahead.
     pub fn tightest(limits: impl Iterator<Item = Self>) -> Option<Self> {

@@ -104,7 +104,9 @@ impl Snapshot {
         if !applicant.charges.is_empty() || plan.is_denied() != applicant.is_denied {
             plan.action = None;
         }
-        Ok(Begun { door: question.door, domain, plan, decision: Decision::Ready(concluded) })
+        let decision = Decision::Ready(concluded);
+        let witness = self.witness(question, &domain.rules, &plan, &decision);
+        Ok(Begun { door: question.door, domain, plan, decision, witness })
     }
 
     /// Such a call cannot say when it ends, so it keeps its place for the whole time to live.
@@ -170,7 +172,7 @@ impl Snapshot {
                 feedback
             };
             let verdict = self.engine.report(&plan.charges, feedback, options).await;
-            Begun { door, domain, plan, decision: Decision::Ready(verdict) }
+            Begun { door, domain, plan, decision: Decision::Ready(verdict), witness: None }
         })
     }
 

@@ -13,6 +13,7 @@ use quotaline_policy::{Call, CallError, Domain, LayeredRules, Plan, Rules};
 
 use super::Outcome;
 use super::gate::RecentCalls;
+use super::witness::Witness;
 use crate::metrics::{DomainMetrics, Metrics};
 use crate::transport::grpc::Timing;
 
@@ -54,7 +55,7 @@ pub struct Snapshot {
 }
 
 pub(super) struct LiveDomain {
-    rules: Arc<Domain>,
+    pub rules: Arc<Domain>,
     metrics: DomainMetrics,
     recent_calls: Arc<RecentCalls>,
 }
@@ -143,7 +144,8 @@ impl Snapshot {
                 self.engine.decide(&plan.charges, options)
             }
         };
-        Ok(Begun { door, domain, plan, decision })
+        let witness = self.witness(question, &domain.rules, &plan, &decision);
+        Ok(Begun { door, domain, plan, decision, witness })
     }
 }
 
@@ -153,6 +155,7 @@ pub struct Begun<'r> {
     pub(super) domain: &'r LiveDomain,
     pub(super) plan: Plan<'r>,
     pub(super) decision: Decision,
+    pub(super) witness: Option<Witness<'r>>,
 }
 
 impl<'r> Begun<'r> {
@@ -161,10 +164,11 @@ impl<'r> Begun<'r> {
         self,
         reply: impl FnOnce(&Outcome<'r>) -> T + Send + 'r,
     ) -> impl Future<Output = T> + Send + Unpin + 'r {
-        let Self { door, domain, plan, decision } = self;
+        let Self { door, domain, plan, decision, witness } = self;
         let finish = move |verdict| {
             let outcome = Outcome { domain: &domain.rules, plan, verdict };
             domain.metrics.count(door, &outcome);
+            witness.into_iter().for_each(|witness| witness.note(&outcome));
             reply(&outcome)
         };
         match decision {

@@ -8,7 +8,7 @@ mod engine;
 mod pacing;
 mod scraped;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use prometheus::{
@@ -18,6 +18,7 @@ use quotaline_engine::Engine;
 use quotaline_policy::{Domain, Rules};
 
 use crate::limiter::Door;
+use crate::traffic::Traffic;
 use crate::transport::grpc::Timing;
 pub use calls::DomainMetrics;
 use calls::Series;
@@ -32,6 +33,8 @@ const DURATION_BUCKETS: [f64; 16] =
 const DOORS: [&str; 7] = ["check", "batch", "envoy", "auth", "quota", "settle", "report"];
 
 pub struct Metrics {
+    /// Set where the admin calls need to know more of each call than its counts.
+    pub traffic: OnceLock<Arc<Traffic>>,
     registry: Registry,
     series: Arc<Mutex<Series>>,
     doors: [DoorMetrics; DOORS.len()],
@@ -69,7 +72,7 @@ impl Metrics {
         registry.register(Box::new(connections.clone()))?;
         registry.register(Box::new(Scraped::new(calls::FAMILIES, move || scraped.lock().clone())?))?;
         registry.register(Box::new(Scraped::new(engine::FAMILIES, move || engine.stats())?))?;
-        Ok(Self { registry, series, doors, pacing, connections })
+        Ok(Self { traffic: OnceLock::new(), registry, series, doors, pacing, connections })
     }
 
     pub fn registry(&self) -> &Registry {

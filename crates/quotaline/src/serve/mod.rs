@@ -13,23 +13,23 @@ use tracing::{info, warn};
 
 use self::reload::Reloader;
 pub use self::updates::RuleUpdates;
-use crate::config::{Configuration, Setup};
-use crate::logging;
+use crate::config::{Configuration, Settings, Setup};
 use crate::rule_files::{Scan, Watcher};
 use crate::server::Server;
 use crate::signals::Signals;
 use crate::state::Saver;
 use crate::wording::describe_rules;
+use crate::{admin, logging};
 
 /// Serves until a signal says to stop. A configuration that is not valid gives an error of type `Problems`.
 pub fn run(setup: Setup) -> Result<()> {
-    run_with(setup, async |_, _| Ok(()))
+    run_with(setup, async |server, _, settings| admin::start(server, settings).await)
 }
 
-/// Like [`run`]. Before the first call is accepted, `extend` can add ports, routes and sources of rules.
+/// Like [`run`], without the admin port and records. Before the first call is accepted, `extend` can add ports, routes and sources of rules.
 pub fn run_with(
     setup: Setup,
-    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
+    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates, &Settings) -> Result<()>,
 ) -> Result<()> {
     let scan = setup.scan();
     let (configuration, refused) = match setup.load(&scan) {
@@ -59,7 +59,7 @@ async fn serve(
     scan: Scan,
     Configuration { settings, chosen, rules, .. }: Configuration,
     rules_were_refused: bool,
-    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates) -> Result<()>,
+    extend: impl AsyncFnOnce(&mut Server, &RuleUpdates, &Settings) -> Result<()>,
 ) -> Result<()> {
     let (stop, watcher) = (CancellationToken::new(), Arc::new(OnceLock::<Watcher>::new()));
     let on_hangup = Arc::clone(&watcher);
@@ -70,13 +70,14 @@ async fn serve(
     let Some(engine) = stop.run_until_cancelled(engine::start(&settings)).await.transpose()? else {
         return Ok(());
     };
-    let has_rules = rules.domains().next().is_some();
     let mut server = Server::bind(&settings, rules, engine.clone())?;
     let updates = RuleUpdates::new(&server)?;
     if rules_were_refused {
         updates.refuse();
     }
-    extend(&mut server, &updates).await?;
+    if stop.run_until_cancelled(extend(&mut server, &updates, &settings)).await.transpose()?.is_none() {
+        return Ok(());
+    }
     crate::telemetry::start(&settings.telemetry, &mut server)?;
     let saver = if settings.valkey.is_none() { Saver::start(&settings.state_dir, &engine)? } else { None };
     if setup.main_file.is_some() || !settings.rules.is_empty() {
@@ -85,7 +86,7 @@ async fn serve(
         let started = Watcher::start(scan, scanner, move |scan| reloader.reload(scan))?;
         watcher.get_or_init(|| started);
     }
-    if !has_rules {
+    if server.limiter().snapshot().rules().domains().next().is_none() {
         warn!("There are no rules yet, so nothing is limited. They come from --config, --rules or xDS");
     }
 

@@ -17,23 +17,29 @@ pub struct Directory {
     _lock: File,
 }
 
-impl Directory {
-    pub fn usual_path() -> io::Result<PathBuf> {
-        let platform = choose_native_strategy().map_err(io::Error::other)?;
-        Ok(platform.state_dir().unwrap_or_else(|| platform.data_dir()).join("quotaline"))
-    }
+pub fn usual_path() -> io::Result<PathBuf> {
+    let platform = choose_native_strategy().map_err(io::Error::other)?;
+    Ok(platform.state_dir().unwrap_or_else(|| platform.data_dir()).join("quotaline"))
+}
 
-    /// Creates the directory if need be, locks it and makes sure that it can be written.
+/// Creates the directory if need be, and locks the file `name` in it for as long as that stays open.
+pub fn lock(path: &Path, name: &str) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => ErrorKind::NotADirectory.into(),
+        _ => error,
+    })?;
+    let lock = File::options().create(true).append(true).open(path.join(name))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("another Quotaline process is using it"),
+        TryLockError::Error(error) => error,
+    })?;
+    Ok(lock)
+}
+
+impl Directory {
+    /// Locks the directory, and makes sure that it can be written.
     pub fn claim(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => ErrorKind::NotADirectory.into(),
-            _ => error,
-        })?;
-        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("another Quotaline process is using it"),
-            TryLockError::Error(error) => error,
-        })?;
+        let lock = lock(path, LOCK)?;
         File::create(path.join(DRAFT))?;
         fs::remove_file(path.join(DRAFT))?;
         Ok(Self { path: path.into(), _lock: lock })

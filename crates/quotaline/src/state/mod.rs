@@ -14,6 +14,7 @@ use quotaline_engine::{Engine, SavedCounter};
 use tracing::{error, info, warn};
 
 use self::directory::Directory;
+pub use self::directory::{lock, usual_path};
 use crate::config::StateDir;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -37,7 +38,7 @@ impl Saver {
             }
             StateDir::Given(path) => Self::start_in(path, engine).map(Some),
             StateDir::Usual => {
-                let path = Directory::usual_path().context("there is no usual state directory");
+                let path = usual_path().context("there is no usual state directory");
                 let started = path.and_then(|path| Self::start_in(&path, engine));
                 if let Err(error) = &started {
                     warn!(
