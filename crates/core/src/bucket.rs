@@ -15,7 +15,7 @@ pub struct Bucket {
     level: f64,
     /// When the level was measured.
     at: Time,
-    /// All the charges since the bucket was last empty.
+    /// All the charges since the bucket was last empty, or the most there is if a turn has been reserved.
     poured: Amount,
     /// `None` is the default. Few buckets have another, and every counter would pay for the space.
     tuning: Option<Box<Tuning>>,
@@ -115,6 +115,13 @@ impl Bucket {
         }
     }
 
+    /// Notes that a level above the burst is made of turns, whose moments are in callers' hands.
+    pub(crate) fn note_turns(&mut self, limit: &Limit) {
+        if self.level > limit.capacity().get() as f64 {
+            self.poured = Amount::MAX;
+        }
+    }
+
     /// Gives back a turn that has not come yet, unless later turns have been reserved behind it: the
     /// next caller would then be handed the same moment as the last of those.
     pub(crate) fn withdraw(&mut self, limit: &Limit, amount: Amount, turn: Time, now: Time) {
@@ -146,11 +153,17 @@ impl Bucket {
     ///
     /// A grant that had the bucket to itself has lost all that drained meanwhile. One that lay on top of
     /// older usage has lost nothing, as long as the level is that far above all that was poured later.
+    /// Nothing comes back from under turns that are still to come: they keep their moments, and the next
+    /// caller would be handed one of the same.
     pub(crate) fn undrained(&self, limit: &Limit, receipt: Receipt, now: Time) -> f64 {
-        let alone = receipt.amount.get() as f64 - self.drained_in(limit, self.at.max(now) - receipt.dated);
+        if self.poured == Amount::MAX && self.level_at(limit, now) > limit.capacity().get() as f64 {
+            return 0.0;
+        }
+        let dated = receipt.dated + receipt.turn;
+        let alone = receipt.amount.get() as f64 - self.drained_in(limit, self.at.max(now) - dated);
         // Warm-up and feedback raise the level by more than is poured.
         let Tuning { changed_at, paused_until, .. } = self.tuning();
-        let is_tuned = limit.warm_up() > Span::ZERO || changed_at.max(paused_until) >= receipt.dated;
+        let is_tuned = limit.warm_up() > Span::ZERO || changed_at.max(paused_until) >= dated;
         if is_tuned || self.poured == Amount::MAX || self.poured < receipt.poured {
             return alone;
         }

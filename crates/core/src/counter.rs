@@ -100,6 +100,9 @@ impl Counter {
             let turn =
                 reaches.then(|| self.wait_for(limit, charge.amount.min(limit.capacity()), now)).flatten();
             let receipt = self.take(limit, charge.amount, now, Span::ZERO)?;
+            if let (true, Usage::Bucket(bucket)) = (reaches, &mut self.usage) {
+                bucket.note_turns(limit);
+            }
             return Some(Receipt { turn: turn.unwrap_or_default(), ..receipt });
         }
         match &mut self.usage {

@@ -77,7 +77,7 @@ impl Item {
             for number in [
                 receipt.generation.0.into(),
                 receipt.amount.get(),
-                receipt.dated.micros(),
+                (receipt.dated + receipt.turn).micros(),
                 receipt.poured.get(),
             ] {
                 put_whole(out, number);

@@ -175,11 +175,16 @@ impl<'a> Waiter<'a> {
             denied => return Err(Obstacle { charge: index, ..Obstacle::of(&denied.verdict) }),
         };
         self.front = None;
-        let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn);
+        // Rounding can put a turn that the store found within reach a microsecond past it.
+        let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn.min(paced[0].reach));
         if turn > Span::ZERO {
             if let Some(seat) = &mut self.seat {
                 seat.hold_turn(index, taken);
                 seat.expect(index, turn);
+            }
+            // The turn is timed from the store's reply, and a slow one has used up some of the time left.
+            if turn > self.time_left() {
+                return Err(Obstacle { charge: index, wait: Some(turn), basis });
             }
             self.sleep(turn, Obstacle { basis, ..obstacle }).await?;
             self.seat.iter_mut().for_each(Seat::use_turn);

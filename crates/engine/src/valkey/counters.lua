@@ -186,7 +186,10 @@ local function refund(k, limit, amount)
 end
 
 local function undrained(bucket, limit, granted, dated, poured)
-  local alone = granted - drained_in(bucket, limit, max(bucket[AT], now) - dated)
+  if bucket[POURED] == MAX_AMOUNT and level_at(bucket, limit, now) > limit[CAPACITY] then
+    return 0
+  end
+  local alone = granted - drained_in(bucket, limit, max(bucket[AT], now, dated) - dated)
   local is_tuned = limit[WARM_UP] > 0 or max(bucket[CHANGED_AT] or 0, bucket[PAUSED_UNTIL] or 0) >= dated
   if is_tuned or bucket[POURED] == MAX_AMOUNT or bucket[POURED] < poured then
     return alone
@@ -261,6 +264,9 @@ local function claim(first, beyond, denied)
       refund(k, limit, amount)
     elseif effect ~= TAKE or not (denied or failed and failed[ops[i + 4]]) then
       take(k, limit, amount, 0)
+      if ops[i + 6] > 0 and amount > 0 and limit[KIND] == BUCKET and counters[k][LEVEL] > limit[CAPACITY] then
+        counters[k][POURED] = MAX_AMOUNT
+      end
     end
   end
 end

@@ -88,7 +88,7 @@ fn push_op<'a>(numbers: &mut Vec<u64>, op: &'a Op, batch: &Batch, limits: &mut L
         }
         Op::Adjust { key, limit, receipt, adjustment } => {
             let (code, amount, dated) = match *adjustment {
-                Adjustment::Less(amount) => (2, amount, receipt.dated),
+                Adjustment::Less(amount) => (2, amount, receipt.dated + receipt.turn),
                 Adjustment::More(amount) => (3, amount, receipt.dated),
                 Adjustment::Withdraw => (4, receipt.amount, receipt.dated + receipt.turn),
             };

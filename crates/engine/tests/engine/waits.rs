@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use quotaline_core::{Amount, Charge, Feedback, Limit, Namespace, Priority, Reserve, Signal, Span};
-use quotaline_engine::{Admission, CallOptions, Engine, Settings, Terms};
+use quotaline_engine::{Admission, CallOptions, Claimant, Engine, Settings, Terms};
 use tokio::time::{Instant, timeout};
 
 use crate::{TestStore, clock, decide, hourly, pass_ms, sliding};
@@ -210,4 +210,59 @@ async fn a_queue_of_low_priority_neither_takes_the_reserve_nor_stands_in_the_way
         assert_eq!(highs, [(true, 0), (true, 0), (false, 0)]);
         assert!(lows.is_sorted() && lows.iter().all(|(allowed, _)| *allowed), "{lows:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_reply_does_not_carry_a_turn_past_max_wait() {
+    let store = TestStore::new(false);
+    let (engine, charge) = (store.replica().await, [one(paced(1.0))]);
+    assert!(wait(&engine, &charge, 1).await.verdict.allowed);
+    *store.reply_ms.lock() = Some(300);
+    let started = Instant::now();
+    assert!(!wait(&engine, &charge, 1100).await.verdict.allowed);
+    assert!(started.elapsed() <= Duration::from_millis(1100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_turn_does_not_hand_out_a_later_one_twice() {
+    let (engine, bucket) = (local(), [one(paced(10.0))]);
+    let stacked = [bucket[0].clone(), hourly("window", 1)];
+    assert!(wait(&engine, &bucket, 1000).await.verdict.allowed);
+    let started = Instant::now();
+    let released_ms = async |after_ms| {
+        pass_ms(after_ms).await;
+        assert!(wait(&engine, &bucket, 1000).await.verdict.allowed);
+        started.elapsed().as_millis() / 10 * 10
+    };
+    let fill_the_window = async {
+        pass_ms(50).await;
+        decide(&engine, &[&stacked[1]]).await
+    };
+    let (loser, _, second, third) =
+        tokio::join!(wait(&engine, &stacked, 1000), fill_the_window, released_ms(10), released_ms(110));
+    assert_eq!((loser.verdict.allowed, second, third), (false, 200, 300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_comes_back_after_a_wait_but_not_from_under_other_turns() {
+    let (engine, claimants) = (local(), [Claimant::default()]);
+    let size = Amount::new(100);
+    let all = [Charge { amount: size, ..one(Limit::token_bucket(100.0, Span::SECOND, size)) }];
+    let hold = async || {
+        let terms = Terms { max_wait: Span::MINUTE, hold: Some(engine.hold(b"", &claimants)) };
+        let admission = engine.admit(&all, terms, CallOptions::default()).await;
+        (admission.ticket.unwrap().to_string(), admission.waited.micros() / 10_000 * 10)
+    };
+    let refund = async |ticket: &str| {
+        let free = |_: &Claimant| Some(Amount::ZERO);
+        engine.settle(&ticket.parse().unwrap(), free, false, CallOptions::default()).await.unwrap();
+    };
+    let (first, _) = hold().await;
+    let ((_, second_ms), (third, third_ms)) = tokio::join!(hold(), async {
+        pass_ms(100).await;
+        refund(&first).await;
+        hold().await
+    });
+    refund(&third).await;
+    assert_eq!((second_ms, third_ms, hold().await.1), (1000, 1900, 0));
 }
