@@ -90,6 +90,10 @@ impl Faults {
         self.outages.iter().find(strikes).map(|outage| outage.mishap)
     }
 
+    pub fn has_crashes(&self) -> bool {
+        self.events.iter().any(|(_, event)| matches!(event, Event::Crash { .. }))
+    }
+
     /// When a shard's clock steps back, and by how much.
     pub fn steps(&self, of: usize) -> impl Iterator<Item = (Millis, Millis)> {
         self.events.iter().filter_map(move |&(at, event)| match event {

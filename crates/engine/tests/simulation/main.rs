@@ -1,6 +1,7 @@
 //! A seeded simulation: real engines as 1 to 50 replicas, over a simulated store, network and clock.
 //!
 //! A seed decides the [`plan`], [`run`] plays it, and the [`oracle`] holds the history to the promises.
+//! [`pacing`] does the same for calls that wait or hold.
 //! `QUOTALINE_SEEDS=17` replays one seed, and `QUOTALINE_SEEDS=0..100000` runs a range:
 //!
 //! ```sh
@@ -12,11 +13,13 @@ mod history;
 mod load;
 mod network;
 mod oracle;
+mod pacing;
 mod plan;
 mod planted;
 mod run;
 mod stories;
 
+use std::fmt::Debug;
 use std::ops::Range;
 use std::panic::catch_unwind;
 use std::thread;
@@ -41,10 +44,12 @@ fn chosen_seeds() -> Range<u64> {
     }
 }
 
+/// The breaches in a seed's history, and the plan that led to them.
+type Trial<Breach, Plan> = fn(u64) -> (Vec<(Breach, String)>, Plan);
+
 /// Prints what it finds as it goes, so that a long run can be cut short.
-fn keeps_the_promises(seed: u64) -> bool {
-    let (plan, requests) = Plan::new(seed);
-    let Ok(breaches) = catch_unwind(|| judge(&plan, &run(&plan, &requests, MemoryStore::run_now))) else {
+fn keeps_the_promises(seed: u64, trial: Trial<impl Debug, impl Debug>) -> bool {
+    let Ok((breaches, plan)) = catch_unwind(|| trial(seed)) else {
         println!("{SEEDS_VARIABLE}={seed} panicked");
         return false;
     };
@@ -57,14 +62,13 @@ fn keeps_the_promises(seed: u64) -> bool {
     breaches.is_empty()
 }
 
-#[test]
-fn every_history_keeps_the_promises() {
+fn assert_every_seed(trial: Trial<impl Debug, impl Debug>) {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let failures = |first| {
         chosen_seeds()
             .skip(first)
             .step_by(threads)
-            .filter(|&seed| !keeps_the_promises(seed))
+            .filter(|&seed| !keeps_the_promises(seed, trial))
             .collect::<Vec<_>>()
     };
     let failed: Vec<u64> = thread::scope(|scope| {
@@ -72,6 +76,14 @@ fn every_history_keeps_the_promises() {
         workers.into_iter().flat_map(|worker| worker.join().expect("the seeds are readable")).collect()
     });
     assert!(failed.is_empty(), "replay one of these with {SEEDS_VARIABLE}: {failed:?}");
+}
+
+#[test]
+fn every_history_keeps_the_promises() {
+    assert_every_seed(|seed| {
+        let (plan, requests) = Plan::new(seed);
+        (judge(&plan, &run(&plan, &requests, MemoryStore::run_now)), plan)
+    });
 }
 
 #[test]

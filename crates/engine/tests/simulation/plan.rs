@@ -17,7 +17,7 @@ pub type Millis = u64;
 
 pub const HOUR: Millis = 3_600_000;
 /// What a right clock reads at the start of a run: a whole hour in 2027.
-const START: Millis = 500_000 * HOUR;
+pub const START: Millis = 500_000 * HOUR;
 
 pub fn pick<T: Copy>(dice: &mut Dice, choices: &[T]) -> T {
     *choices.choose(dice).expect("there is a choice")

@@ -57,13 +57,13 @@ fn peek(store: &MemoryStore, batch: &Batch) -> Snapshot {
 }
 
 /// Answers as if it had run the batch, and runs `ops`.
-fn run_instead(store: &MemoryStore, batch: &Batch, ops: impl IntoIterator<Item = Op>) -> Snapshot {
+pub fn run_instead(store: &MemoryStore, batch: &Batch, ops: impl IntoIterator<Item = Op>) -> Snapshot {
     let found = peek(store, batch);
     store.run_now(&batch_of(ops));
     found
 }
 
-fn is_give_back(op: &Op) -> bool {
+pub fn is_give_back(op: &Op) -> bool {
     matches!(op, Op::Adjust { adjustment: Adjustment::Less(_), .. })
 }
 

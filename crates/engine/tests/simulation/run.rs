@@ -19,11 +19,15 @@ use crate::plan::{Millis, Plan, time};
 /// A caller who is told to wait longer than this gives up.
 const LONGEST_RETRY: Millis = 1500;
 /// Time for the last leases to end and go back.
-const IDLE_AT_END: Millis = 700;
+pub const IDLE_AT_END: Millis = 700;
+
+pub fn on_paused_clock<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime").block_on(work)
+}
 
 pub fn run(plan: &Plan, requests: &[Request], script: Script) -> History {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.expect("a runtime").block_on(async {
+    on_paused_clock(async {
         let world = Arc::new(World::new(Arc::new(plan.clone()), script));
         let fleet = Arc::new(Fleet::new(world.clone()));
         let mut tasks = JoinSet::new();
@@ -40,15 +44,15 @@ pub fn run(plan: &Plan, requests: &[Request], script: Script) -> History {
     })
 }
 
-struct Replica {
-    id: ReplicaId,
-    engine: Engine,
+pub struct Replica {
+    pub id: ReplicaId,
+    pub engine: Engine,
     /// Each call in flight holds a clone.
     calls: Arc<()>,
 }
 
 impl Replica {
-    fn start(world: &Arc<World>, seat: usize) -> Self {
+    pub fn start(world: &Arc<World>, seat: usize) -> Self {
         let replicas = &mut world.history.lock().replicas;
         let id = replicas.len();
         replicas.push(ReplicaLog { seat, ..ReplicaLog::default() });

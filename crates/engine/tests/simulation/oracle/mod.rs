@@ -16,7 +16,9 @@ use crate::network::shard_of;
 use crate::plan::{Millis, Plan, Rule};
 
 /// The engine's default, which bounds a call that has no deadline.
-const STORE_TIMEOUT: Millis = 500;
+pub const STORE_TIMEOUT: Millis = 500;
+/// How long a replica may deny calls on what the store last showed it.
+pub const DENIAL_MEMORY: Millis = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
@@ -41,7 +43,7 @@ pub enum Breach {
 }
 
 /// What is wrong, in words.
-type Finding = Result<(), String>;
+pub type Finding = Result<(), String>;
 
 /// The first finding of each check on each counter.
 pub fn judge(plan: &Plan, history: &History) -> Vec<(Breach, String)> {

@@ -4,11 +4,8 @@ use std::collections::VecDeque;
 
 use quotaline_core::Scope;
 
-use super::{Counter, Finding, Visit};
+use super::{Counter, DENIAL_MEMORY, Finding, Visit};
 use crate::plan::{Kind, Millis, Shape};
-
-/// How long a replica may deny calls on what the store last showed it.
-const DENIAL_MEMORY: Millis = 100;
 
 impl Counter<'_> {
     /// After a step back, a window can stay shut until the end of the next, or for a second more.
