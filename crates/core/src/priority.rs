@@ -32,6 +32,7 @@ impl Reserve {
             Priority::Normal => self.high_percent,
             Priority::High => 0,
         };
-        Amount::new((capacity * percent.into()).get().div_ceil(100))
+        // Outside `Amount`, whose products saturate.
+        Amount::new((capacity.get() * u64::from(percent)).div_ceil(100))
     }
 }

@@ -55,19 +55,19 @@ impl Engine {
     }
 }
 
-/// Boxed, so that its state is no part of the memory of a call that is asleep.
+/// Boxed, so that its state and its result are no part of the memory of a call that is asleep.
 pub(crate) fn attempt<'a>(
     shared: &'a Arc<Shared>,
     charges: &'a [Charge],
     options: CallOptions,
     denied: bool,
-) -> impl Future<Output = Attempt> + 'a {
+) -> impl Future<Output = Box<Attempt>> + 'a {
     Box::pin(async move {
         let mut call = Call::new(charges, Purpose::Decide, options);
         if denied {
             call.ruling.refuse(Role::Required);
         }
         let verdict = call.run(shared, charges).await;
-        Attempt { verdict, takes: call.parts.iter().map(|part| part.taken).collect() }
+        Box::new(Attempt { verdict, takes: call.parts.iter().map(|part| part.taken).collect() })
     })
 }

@@ -5,6 +5,7 @@
 //! call joins this replica's line, and tries again when it is at the front. Either way its other limits
 //! are taken only at its release, so that all of them hold at that moment.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,13 +33,16 @@ pub(crate) async fn wait(
     charges: &[Charge],
     max_wait: Span,
     options: CallOptions,
-) -> (Attempt, Span) {
+) -> (Box<Attempt>, Span) {
     // A cost that counts even when denied must not count once for each try.
     let tentative = |charge: &Charge| match charge.effect {
         Effect::Incurred => Charge { effect: Effect::Take, ..charge.clone() },
         _ => charge.clone(),
     };
-    let tentative: Vec<Charge> = charges.iter().map(tentative).collect();
+    let tentative: Cow<[Charge]> = match charges.iter().any(|charge| charge.effect == Effect::Incurred) {
+        true => charges.iter().map(tentative).collect(),
+        false => charges.into(),
+    };
     let (started, until) = (Instant::now(), answer_by(max_wait.into(), options.deadline));
     let mut waiter =
         Waiter { engine, charges: &tentative, options, until, seat: None, front: None, slept: false };
@@ -106,7 +110,7 @@ impl<'a> Waiter<'a> {
         &self.engine.shared
     }
 
-    async fn run(&mut self) -> Result<Attempt, Obstacle> {
+    async fn run(&mut self) -> Result<Box<Attempt>, Obstacle> {
         let untried = |charge| Obstacle { charge, wait: Some(Span::ZERO), basis: Basis::Exact };
         let mut known = match self.charges {
             // One claim both tries and reserves, so no later call can come between the two.
@@ -162,7 +166,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Reserves a turn, sleeps until it comes, and takes the other charges. `None` if the turn was lost.
-    async fn take_turn(&mut self, obstacle: Obstacle) -> Result<Option<Attempt>, Obstacle> {
+    async fn take_turn(&mut self, obstacle: Obstacle) -> Result<Option<Box<Attempt>>, Obstacle> {
         let (shared, index) = (self.shared(), obstacle.charge);
         if obstacle.wait.is_none_or(|wait| wait > self.time_left()) {
             return Err(obstacle);

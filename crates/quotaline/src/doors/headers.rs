@@ -66,7 +66,12 @@ impl Headers {
             }
             let WholeRate { count, seconds } = WholeRate::of(limit);
             self.put(if listed.is_empty() { b"" } else { b", " });
-            self.quoted(name).parameter(b";q=", count).parameter(b";w=", seconds);
+            self.quoted(name);
+            if limit.is_in_flight() {
+                self.parameter(b";q=", limit.capacity().get()).put(b";qu=\"concurrent-requests\"");
+            } else {
+                self.parameter(b";q=", count).parameter(b";w=", seconds);
+            }
             listed.push(name);
         }
         self

@@ -79,7 +79,7 @@ impl Snapshot {
             hold: wishes.hold.then(|| (question.domain.into(), plan.origins.iter().map(claimant).collect())),
             deadline: question.timing.deadline,
             is_denied: plan.is_denied(),
-            charges: plan.charges.into_vec(),
+            charges: plan.charges.to_vec(),
         })
     }
 

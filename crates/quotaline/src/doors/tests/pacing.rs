@@ -113,6 +113,7 @@ async fn a_call_without_a_hold_keeps_its_place_until_the_ttl_and_is_counted() {
     let ticket = ask(&limiter, CheckLimitRequest { cost: Some(0), ..holding() }).await.ticket;
     let denied = ask(&limiter, holding()).await;
     assert!(!denied.allowed() && denied.ticket.is_empty() && denied.limits[0].in_flight);
+    assert!(denied.headers.iter().any(|it| it.value == r#""p";q=2;qu="concurrent-requests""#));
     settle(&limiter.snapshot(), SettleRequest { ticket, ..Default::default() }, now()).await.unwrap();
     assert_eq!(ask(&limiter, holding()).await.limits[0].used, Some(2));
     sleep(Duration::from_secs(31)).await;

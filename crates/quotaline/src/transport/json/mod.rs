@@ -37,16 +37,15 @@ where
     }
     let (http::request::Parts { mut headers, .. }, body) = request.into_parts();
     let timing = Timing::of(&headers);
+    // Now, so that a call that waits does not keep the connection's buffer through them.
+    headers.clear();
     Box::pin(async move {
         let answer = match message::read_unframed(body).await.and_then(|json| decode(&json)) {
             Ok(input) => method(input, timing),
             Err(status) => return failure(&status),
         };
         match answer.await {
-            Ok(output) => {
-                headers.clear();
-                response(StatusCode::OK, headers, encode(&output).into())
-            }
+            Ok(output) => response(StatusCode::OK, headers, encode(&output).into()),
             Err(status) => failure(&status),
         }
     })
