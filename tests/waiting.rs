@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use quotaline_proto::v1::{CheckLimitRequest, CheckLimitResponse};
+use serde_json::json;
 use tokio::task::JoinHandle;
 
-use crate::common::{DAY, HOUR, Outcome, Replica, check_request, duration, eventually, quotaline};
+use crate::common::{
+    DAY, HOUR, HttpRequest, Outcome, Replica, check_request, duration, eventually, quotaline,
+};
 
 const HOURLY: &str = r#"
 [[policy]]
@@ -73,8 +76,9 @@ async fn a_connection_retired_for_its_age_keeps_its_waiting_calls() {
     let ticket = replica.send(CheckLimitRequest { hold: true, ..patient() }).await.ticket;
     let call = start_waiting(&replica).await;
     tokio::time::sleep(Duration::from_secs(4)).await;
-    let request = quotaline_proto::v1::SettleRequest { ticket, ..Default::default() };
-    replica.client().settle(request).await.unwrap();
+    // Not on the retired connection, where tonic cancels the first call that comes after GOAWAY.
+    let settle = HttpRequest::post(replica.http(), "/v1/settle", json!({"ticket": ticket}).to_string());
+    assert_eq!(settle.header("content-type", "application/json").send().await.status, 200);
     let reply = call.await.unwrap();
     assert!(reply.allowed() && duration(reply.waited) >= Duration::from_secs(4), "{reply:?}");
 }
