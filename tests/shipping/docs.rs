@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::pages::{Block, Page, pages};
 use super::{problems, read};
-use crate::common::{BINARY, Envoy, Outcome, Port, Process, Replica, command, shipped};
+use crate::common::{BINARY, Envoy, Outcome, Port, Process, Replica, command, shipped, wait_for};
 
 /// Commands that install or build something, need an engine that tests lack, or have tests of their own.
 const NOT_RUN: [&str; 12] = [
@@ -190,6 +190,7 @@ impl Terminal {
         self.server
             .insert(Replica::from_parts(process, grpc, http, TempDir::new().unwrap()))
             .wait_until_listening();
+        wait_for("the admin port", || self.admin.is_listening().then_some(()));
     }
 
     fn move_ports(&self, line: &str, server: &Replica) -> String {

@@ -42,10 +42,8 @@ impl Page {
 }
 
 impl Block {
-    /// A line of limits by itself gets a policy around it, and a file that `cat` shows is written.
+    /// A line of limits by itself gets a policy around it.
     fn new(language: &str, text: &str) -> Self {
-        let shown_file = regex::Regex::new(r"(?s)\$ cat (\S+)\n(.*?)\n\n").unwrap();
-        let text = shown_file.replace_all(text, "$$ cat > $1 <<'END'\n$2\nEND\n");
         let policy =
             if text.starts_with("limits =") { "[[policy]]\ndomain = 'api'\nname = 'all'\n" } else { "" };
         Self { language: language.into(), text: format!("{policy}{text}\n") }
