@@ -53,27 +53,24 @@ where
     Out: Message,
     Answer: Future<Output = Result<Out, Status>> + Send,
 {
-    let (http::request::Parts { mut headers, .. }, body) = request.into_parts();
-    let timing = Timing::of(&headers);
-    // Their values are slices of the connection's buffer, which a call that waits must not keep.
-    headers.clear();
+    // The headers go now. Their values are slices of the connection's buffer, which a call that waits must not keep.
+    let (timing, body) = (Timing::of(request.headers()), request.into_body());
     Box::pin(async move {
         let answer = match message::read(body).await.and_then(message::decode) {
             Ok(input) => method(input, timing),
             Err(status) => return failure(status),
         };
         match answer.await {
-            Ok(output) => success(&output, headers),
+            Ok(output) => success(&output),
             Err(status) => failure(status),
         }
     })
 }
 
-/// `headers` are the request's, emptied, for the sake of their memory.
-fn success(output: &impl Message, mut headers: HeaderMap) -> Response {
-    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static(GRPC) });
+fn success(output: &impl Message) -> Response {
     let mut response = Response::new(Body::GrpcMessage(message::encode(output)));
-    *response.headers_mut() = headers;
+    *response.headers_mut() = HeaderMap::with_capacity(1);
+    response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static(GRPC) });
     response
 }
 
