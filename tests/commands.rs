@@ -45,7 +45,7 @@ fn the_example_reaches_a_denial_on_the_sixth_call() {
     ask(&replica, "check api user=ann --cost 4").expect(0, &["allowed, 0 left"]);
     ask(&replica, "check api user=ann").expect(1, &["denied, retry in", "exceeded"]);
     ask(&replica, "check api user=ann plan=pro").expect(0, &["50/1s, burst 200"]);
-    ask(&replica, "check api user=scraper-1").expect(1, &["denied by a policy's action"]);
+    ask(&replica, "check api user=scraper-1").expect(1, &["denied by the policy"]);
     ask(&replica, "check api user=bob --cost 6").expect(1, &["denied, and waiting will not help"]);
     ask(&replica, "check api user=bob org=acme path=/v1/chat --cost tokens=1200").expect(0, &["8800"]);
     assert!(!replica.logs().contains("WARN"), "{}", replica.logs());
@@ -128,7 +128,8 @@ fn check_reaches_a_listener_with_mutual_tls() {
     let trust = "--tls-ca server.crt --tls-name limits.test";
     check(&format!("{trust} --tls-cert client.crt --tls-key client.key")).expect(0, &["allowed"]);
     check(trust).expect(2, &["--tls"]);
-    check("--tls --tls-name limits.test").expect(2, &["certificate"]);
+    check("--tls --tls-name limits.test").expect(2, &["certificate is not signed by a trusted authority"]);
+    check("--tls-ca server.crt").expect(2, &["is for another host", "--tls-name"]);
     check("").expect(2, &["--tls"]);
 }
 
@@ -171,4 +172,54 @@ fn a_closed_pipe_changes_no_exit_status() {
         command.stdout(closed.try_clone().unwrap()).stderr(Stdio::from(closed));
         assert_eq!(command.status().unwrap().code(), Some(status), "{words}");
     }
+}
+
+#[test]
+fn check_and_status_name_the_policy_whose_action_settles_a_call() {
+    let policy = |name, user, action| {
+        format!("[[policy]]\ndomain = 'api'\nname = '{name}'\nmatch.user = '{user}'\naction = '{action}'\n")
+    };
+    let replica = Replica::start(&(policy("ban", "eve", "deny") + &policy("staff", "sam", "exempt")));
+    ask(&replica, "check api user=eve").expect(1, &["denied by the policy \"ban\""]);
+    ask(&replica, "check api user=eve --wait 1s").expect(1, &["denied by the policy \"ban\""]);
+    ask(&replica, "status api user=eve").expect(0, &["\"ban\" denies"]);
+    ask(&replica, "check api user=sam").expect(0, &["allowed", "\"staff\" exempts"]);
+    ask(&replica, "status api user=ann").expect(0, &["No limit applies"]);
+    let status = ask(&replica, "status api user=sam --json").expect(0, &[]).json();
+    assert_eq!((&status["denied_by"], &status["exempted_by"]), (&json!(null), &json!("staff")));
+}
+
+#[test]
+fn a_certificate_that_is_marked_as_an_authority_is_explained() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let replica = Replica::with(&format!("[tls.grpc]\ncert = 'server.crt'\nkey = 'server.key'{RULES}"))
+        .file("server.crt", params.self_signed(&key).unwrap().pem())
+        .file("server.key", key.serialize_pem())
+        .start();
+    let words = format!("check api --timeout 60s --tls-ca server.crt --grpc {}", replica.grpc());
+    let outcome = Outcome::of(quotaline().current_dir(replica.path("")).args(words.split(' ')));
+    assert!(!outcome.expect(2, &["CA:TRUE", "CA:FALSE"]).stderr.contains("quotaline serve"));
+}
+
+#[test]
+fn a_variable_with_the_wrong_underscores_draws_a_warning() {
+    for (name, meant) in [
+        ("QUOTALINE_VALKEY_URL", "QUOTALINE_VALKEY__URL"),
+        ("QUOTALINE_STATE__DIR", "QUOTALINE_STATE_DIR"),
+        ("QUOTALINE_TLS__GRPC_CLIENT_CA", "QUOTALINE_TLS__GRPC__CLIENT_CA"),
+    ] {
+        let mut validate = on_example("validate");
+        validate.env(name, "swordfish").env("QUOTALINE_VALKEY_PORT", "tcp://127.0.0.1:1");
+        let said = Outcome::of(&mut validate).expect(0, &["1 warning."]).stderr;
+        assert!(said.contains(name) && said.contains(meant) && !said.contains("swordfish"), "{said}");
+    }
+}
+
+#[test]
+fn a_main_file_given_as_rules_is_sent_to_its_own_flag() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("[listen]\ngrpc = ':1'{RULES}")).unwrap();
+    Outcome::of(quotaline().args(["validate", "--rules"]).arg(file.path())).expect(2, &["--config"]);
 }

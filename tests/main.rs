@@ -18,6 +18,7 @@ mod poller;
 mod recipes;
 mod reload;
 mod router;
+mod router_files;
 mod saved_state;
 mod settings;
 mod sharing;

@@ -11,6 +11,7 @@ pub mod forward_auth;
 mod load;
 mod naming;
 mod native;
+mod odd_spaces;
 mod plan;
 mod poller;
 mod problem;

@@ -8,7 +8,7 @@ use crate::report::Report;
 use crate::toml_format::{self, OtherKeys};
 use crate::{
     Definitions, Domain, DomainKind, NativeDomain, PolicyDef, Problem, Problems, Rules, ServerSetting,
-    Source, envoy, poller, router, yaml,
+    Source, did_you_mean, envoy, odd_spaces, poller, router, yaml,
 };
 
 #[derive(Debug)]
@@ -45,11 +45,15 @@ pub fn parse(main: Option<&Source>, rules: &[Source], problems: &mut Problems) -
     // The foreign formats go first, so that `[domain.NAME]` can change what they imply.
     let (foreign, native): (Vec<_>, Vec<_>) = rules.iter().partition(|source| yaml::is_yaml(source));
     for source in foreign {
-        parse_foreign(&Arc::new(source.clone()), &mut definitions, problems);
+        let source = Arc::new(source.clone());
+        odd_spaces::noting(&source, problems, |problems| parse_foreign(&source, &mut definitions, problems));
     }
     let main = main.map(|main| (main, OtherKeys::Ignore));
     for (source, other_keys) in main.into_iter().chain(native.into_iter().map(|it| (it, OtherKeys::Refuse))) {
-        toml_format::parse(&Arc::new(source.clone()), other_keys, &mut definitions, problems);
+        let source = Arc::new(source.clone());
+        odd_spaces::noting(&source, problems, |problems| {
+            toml_format::parse(&source, other_keys, &mut definitions, problems)
+        });
     }
     for (domain, implied) in std::mem::take(&mut definitions.implied_settings) {
         definitions.settings.entry(domain).or_insert(implied);
@@ -113,7 +117,24 @@ pub fn compile(definitions: &Definitions, problems: &mut Problems) -> Rules {
         let kind = DomainKind::Native(domain);
         rules.insert(Arc::new(Domain::new(name.to_owned(), settings, kind)));
     }
+    if !problems.has_errors() {
+        problems.0.extend(misnamed_domains(definitions, &rules));
+    }
     rules
+}
+
+/// Settings under a misspelt name leave the real domain without them.
+fn misnamed_domains(definitions: &Definitions, rules: &Rules) -> impl Iterator<Item = Problem> {
+    /// Each guess reads every name.
+    const MOST_GUESSES: usize = 100;
+    let is_empty = |name: &str| rules.domain(name.as_bytes()).is_some_and(|it| it.policy_count() == 0);
+    let names = Vec::from_iter(rules.domain_names().into_iter().filter(|name| !is_empty(name)));
+    let empty = definitions.settings.iter().filter(move |(name, _)| is_empty(name));
+    empty.take(MOST_GUESSES).filter_map(move |(name, settings)| {
+        let nearest = did_you_mean(name, names.iter().copied())?;
+        let problem = Problem::warning(format!("the domain `{name}` has settings but no policies"));
+        Some(problem.at(&settings.location).key("domain").hint(format!("did you mean `{nearest}`?")))
+    })
 }
 
 /// One definition for each name, in order: that of the highest layer.

@@ -18,6 +18,9 @@ pub(crate) fn read(reader: &mut Reader, file: Field, section: Field, definitions
     for field in limiting.map(|it| reader.fields(it)).into_iter().flatten() {
         if !KEYS.contains(&field.name) {
             reader.add(Problem::unknown_key(field.name, &KEYS), field.key);
+        } else if field.value.is_null() {
+            let problem = Problem::error("the value is null").key(field.name);
+            reader.add(problem.hint("give it a value, or remove the key to get the default"), field.key);
         }
     }
     let get = |key| limiting?.get(key);

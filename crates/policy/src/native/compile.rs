@@ -13,7 +13,7 @@ use super::names::{AttributeId, Names};
 use super::path::PathStyle;
 use super::pattern::{Context, Pattern};
 use super::policy::{Counting, Policy, PolicyId};
-use super::{NativeDomain, lint};
+use super::{NativeDomain, mistakes};
 use crate::rate::describe_period;
 use crate::{
     Action, ConditionDef, DomainSettings, Label, Located, Mode, Outcome, PolicyDef, Problem, Problems,
@@ -234,10 +234,14 @@ impl<'a> Compiler<'a> {
             let problem = match Pattern::new(value, &mut context) {
                 Ok(pattern) => {
                     patterns.push(pattern);
-                    lint::check_pattern(value, context.path.is_some())
+                    mistakes::check_pattern(value, context.path.is_some())
                 }
                 Err(problem) => Some(*problem),
             };
+            // A router's exact route is two patterns in one place.
+            let last = self.problems.0.last().and_then(|it| it.location.as_ref());
+            let is_repeat = last.is_some_and(|it| it.span() == location.span());
+            let problem = problem.filter(|it| it.severity == Severity::Error || !is_repeat);
             self.problems.0.extend(problem.map(|it| it.at(location).key(&condition.attribute)));
         }
         Condition::new(attribute, patterns)

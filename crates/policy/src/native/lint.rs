@@ -10,10 +10,11 @@ use foldhash::HashSet;
 use super::NativeDomain;
 use super::condition::Condition;
 use super::family::Family;
+use super::mistakes::{check_pattern, check_per};
 use super::pattern::Pattern;
 use super::policy::{Policy, PolicyId, Strength};
 use super::view::{Subject, Value, View};
-use crate::{Action, ConditionDef, Layer, Located, PatternDef, Problem, Problems};
+use crate::{Action, ConditionDef, Layer, Located, Problem, Problems};
 
 /// Every policy is compared with this many of its first siblings, as many of its last, and at most as
 /// many that the index finds.
@@ -21,28 +22,14 @@ const COMPARED: usize = 8;
 /// Two lists of patterns with more pairs than this are not searched for a contradiction.
 const MAX_PAIRS: usize = 4096;
 
-pub(super) fn check_pattern(pattern: &PatternDef, is_path: bool) -> Option<Problem> {
-    let (PatternDef::Text(text) | PatternDef::Exact(text) | PatternDef::Prefix(text)) = pattern else {
-        return None;
-    };
-    let is_prefix = matches!(pattern, PatternDef::Prefix(_));
-    if let Some(part) = ["?", "#", "//", "/./", "/../"].into_iter().find(|it| is_path && text.contains(it)) {
-        let problem =
-            Problem::warning(format!("`{text}` can never match: a normalised path has no `{part}`"));
-        Some(problem.hint("the query is dropped, and `//`, `.` and `..` are resolved"))
-    } else if is_prefix && text.ends_with('*') {
-        Some(Problem::warning("a `*` in a prefix is plain text").hint("remove it"))
-    } else {
-        None
-    }
-}
-
 impl NativeDomain {
     pub(crate) fn lint(&self, problems: &mut Problems) {
         let actions =
             Family::of(None, &Vec::from_iter(self.policies.by_id().filter(|it| is_final_action(it))));
         let mut tied = HashSet::default();
-        self.policies.by_id().for_each(|policy| problems.0.extend(check(self, policy, &actions, &mut tied)));
+        for policy in self.policies.by_id() {
+            problems.0.extend(check_per(self, policy).chain(check(self, policy, &actions, &mut tied)));
+        }
     }
 
     /// All the warnings of one policy.
@@ -54,6 +41,7 @@ impl NativeDomain {
                 problems.0.extend(problem.map(|it| it.at(location).key(attribute)));
             }
         }
+        problems.0.extend(check_per(self, policy));
         problems.0.extend(check(self, policy, &self.roots, &mut HashSet::default()));
     }
 }

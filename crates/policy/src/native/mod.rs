@@ -14,6 +14,7 @@ mod family;
 mod index;
 mod keys;
 mod lint;
+mod mistakes;
 mod names;
 mod naming;
 mod path;

@@ -102,9 +102,6 @@ fn route(reader: &mut Reader, field: Field) -> Option<Route> {
         PatternDef::Prefix(text) if text.trim_end_matches('*').contains('*') => {
             Some("a `*` inside a prefix is plain text")
         }
-        PatternDef::Exact(text) | PatternDef::Prefix(text) if !text.starts_with(['/', '*']) => {
-            Some("the route can never match a path that starts with `/`")
-        }
         _ => None,
     };
     if let Some(message) = caution {

@@ -14,7 +14,7 @@ use toml::de::{DeTable, DeValue};
 use self::reader::{Field, Reader};
 pub(crate) use policy::{FALLBACKS, SCOPES};
 
-use crate::{Definitions, DomainSettings, PolicyDef, Problem, Problems, Profile, Source};
+use crate::{Definitions, DomainSettings, PolicyDef, Problem, Problems, Profile, Source, odd_spaces};
 
 /// What to do with top-level keys that are not about rules.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +37,11 @@ pub(crate) fn parse(
     }
     let document = document.get_ref();
     if other_keys == OtherKeys::Refuse {
+        let before = reader.problems.0.len();
         reader.check_keys(document, &["policy", "domain"]);
+        for hint in reader.problems.0[before..].iter_mut().filter_map(|it| it.hint.as_mut()) {
+            hint.insert_str(0, "a file with settings is given with --config, not as rules; otherwise, ");
+        }
     }
     for field in Field::of(document, "policy").into_iter().flat_map(Field::items) {
         definitions.policies.extend(reader.policy(field));
@@ -50,6 +54,10 @@ pub(crate) fn parse(
 
 /// Text that holds policies and nothing else. A single one may leave out its header.
 pub(crate) fn parse_policies(source: &Arc<Source>, problems: &mut Problems) -> Vec<PolicyDef> {
+    odd_spaces::noting(source, problems, |problems| read_policies(source, problems))
+}
+
+fn read_policies(source: &Arc<Source>, problems: &mut Problems) -> Vec<PolicyDef> {
     let mut reader = Reader { source, problems };
     let (document, errors) = DeTable::parse_recoverable(&source.text);
     if !errors.is_empty() {

@@ -119,6 +119,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         ("r.yaml", ROUTER.replace("600\n", "1,000\n"), "r.yaml:18: max_requests: expected a whole number"),
         ("p.json", format!("// rates\n{POLLER}"), "p.json:1: this is not valid JSON"),
         ("p.json", POLLER.replace("0.5", "0"), "a number above 0"),
+        ("p.json", POLLER.replace("0.5", "null"), "requests_per_second: the value is null"),
     ] {
         let found = load(None, &[Source::new(name, text)]).unwrap_err().to_string();
         assert!(found.contains(cause), "{found}");

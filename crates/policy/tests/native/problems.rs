@@ -1,6 +1,6 @@
 //! Errors and warnings.
 
-use quotaline_policy::{Source, load};
+use quotaline_policy::{Problems, Source, load};
 
 use crate::support::{toml, try_load};
 
@@ -150,4 +150,48 @@ fn ten_thousand_rivals_draw_one_warning_for_one_mistake() {
         messages,
         ["`t6000-twin` can never apply: its rival `t6000` matches all of its calls, and wins"]
     );
+}
+
+#[test]
+fn common_mistakes_draw_one_warning_and_their_sound_twins_none() {
+    for (lines, expected) in [
+        ("match.ip = '10.0.0.0/8'", r#"{ cidr = "10.0.0.0/8" }"#),
+        ("match.ip.prefix = '2001:db8::/32'", "cidr"),
+        ("match.ip = ['10.0.0.1', '10.0.*', { exact = '10.0.0.0/8' }]", ""),
+        ("match.path = '/users/:id/posts'", "`{id}`"),
+        ("match.path = '^/v1/.*'", "{ regex = '^/v1/.*' }"),
+        ("match.path = '/v1/.*'", "regex"),
+        ("match.user = 'bot-[0-9]+'", "regex"),
+        ("match.path = 'v1/*'", "start it with `/`"),
+        ("match.path = ['/v1/a:run', '/report.*', '/**/.*', '**/x', { exact = '/:id' }]", ""),
+        ("per = ['user, org']", r#"per = ["user", "org"]"#),
+        ("per = 'user org'", r#"per = ["user", "org"]"#),
+        ("per = ['route']", "gives `route` a value"),
+        ("per = ['route']; match.path = '/a/*'", ""),
+        ("[domain.apy]", "did you mean `api`?"),
+        ("[domain.billing]", ""),
+    ] {
+        let found = try_load(&toml(&[("p", &format!("limits = ['1/s']; {lines}"))])).unwrap().warnings;
+        assert_eq!(found.len(), expected.lines().count(), "{lines}: {found:?}");
+        assert!(found.iter().all(|it| it.to_string().contains(expected)), "{lines}: {found:?}");
+    }
+}
+
+#[test]
+fn a_non_breaking_space_beside_a_key_is_named_in_every_format() {
+    for (name, text) in [
+        ("a.toml", "[[policy]]\ndomain~= 'a'"),
+        ("a.toml", "[[policy]]\ndomain =~'a'"),
+        ("a.yaml", "domain: a\ndescriptors~: []"),
+        ("a.yaml", "# rules\ndomain:~a\ndescriptors: []"),
+        ("a.yaml", "rate_limiting:\n  for_instance:~{per_seconds: 1, max_requests: 1}"),
+        ("a.json", "{\n\"http_polling\":~{}}"),
+        ("a.json", "{\"http_polling\": {},\n\"endpoints~\": []}"),
+    ] {
+        let loaded = load(None, &[Source::new(name, text.replace('~', "\u{a0}"))]);
+        let found = loaded.map_or_else(|problems| problems, |it| Problems(it.warnings)).to_string();
+        assert!(found.contains(&format!("{name}:2: there is a non-breaking space")), "{text}: {found}");
+    }
+    let meant = toml(&[("p", "limits = []; match.a = 'b\u{a0}c' # note\u{a0}: d")]);
+    assert!(try_load(&meant).unwrap().warnings.is_empty());
 }

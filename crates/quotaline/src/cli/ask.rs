@@ -116,8 +116,9 @@ pub(super) async fn in_either_form<T>(
 
 /// The part of a check's reply that GetQuota has too.
 fn quota_of(reply: &CheckLimitResponse) -> GetQuotaResponse {
-    let CheckLimitResponse { limits, missing_attributes, degraded, gated, .. } = reply.clone();
-    GetQuotaResponse { limits, missing_attributes, degraded, gated }
+    let CheckLimitResponse { limits, missing_attributes, degraded, gated, denied_by, exempted_by, .. } =
+        reply.clone();
+    GetQuotaResponse { limits, missing_attributes, degraded, gated, denied_by, exempted_by }
 }
 
 fn check_text(reply: &CheckLimitResponse) -> String {
@@ -125,18 +126,28 @@ fn check_text(reply: &CheckLimitResponse) -> String {
         (true, Some(remaining), _) => format!("allowed, {remaining} left"),
         (true, None, _) => "allowed".into(),
         (false, _, Some(wait)) => format!("denied, retry in {}", output::duration(wait)),
-        (false, _, None) if reply.limits.is_empty() => return "denied by a policy's action".into(),
+        (false, _, None) if !reply.denied_by.is_empty() => {
+            return format!("denied by the policy {:?}", reply.denied_by);
+        }
         (false, _, None) => "denied, and waiting will not help".into(),
     };
     let waited = duration(reply.waited).filter(|waited| !waited.is_zero());
-    let waited = waited.map(|it| format!(" (waited {})", output::duration(it))).unwrap_or_default();
+    let waited = waited.map(|it| format!(" (waited {})", output::elapsed(it))).unwrap_or_default();
     format!("{verdict}{waited}\n{}", quota_text(&quota_of(reply)))
 }
 
 fn quota_text(quota: &GetQuotaResponse) -> String {
     let heading = ["POLICY", "LIMIT", "USED", "LEFT", "RESETS IN", ""].map(String::from);
     let rows: Vec<_> = [heading].into_iter().chain(quota.limits.iter().map(limit_row)).collect();
-    let mut text = if quota.limits.is_empty() { "No limit applies.\n".into() } else { output::table(&rows) };
+    let mut text = if !quota.denied_by.is_empty() {
+        format!("The policy {:?} denies every such call.\n", quota.denied_by)
+    } else if !quota.exempted_by.is_empty() {
+        format!("The policy {:?} exempts such a call from all limits.\n", quota.exempted_by)
+    } else if quota.limits.is_empty() {
+        "No limit applies.\n".into()
+    } else {
+        output::table(&rows)
+    };
     if !quota.missing_attributes.is_empty() {
         text += &format!("Missing, and so counted as empty: {}\n", quota.missing_attributes.join(", "));
     }
@@ -208,6 +219,8 @@ fn quota_json(quota: &GetQuotaResponse) -> Value {
         "missing_attributes": quota.missing_attributes,
         "degraded": quota.degraded,
         "gated": quota.gated,
+        "denied_by": Some(&quota.denied_by).filter(|it| !it.is_empty()),
+        "exempted_by": Some(&quota.exempted_by).filter(|it| !it.is_empty()),
     })
 }
 

@@ -1,11 +1,13 @@
 //! How the commands reach a running server.
 
 use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use quotaline_proto::v1::rate_limiter_service_client::RateLimiterServiceClient;
+use rustls::CertificateError;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
@@ -111,8 +113,21 @@ impl Link {
 
     fn unreachable(&self, Target { flag, address, .. }: Target, error: anyhow::Error) -> anyhow::Error {
         let cause = error.root_cause();
-        let flags = if self.uses_tls() { format!("{flag} and the --tls flags") } else { flag.into() };
-        anyhow!("cannot connect to {address}: {cause}\n  hint: start `quotaline serve`, or check {flags}")
+        let io = error.chain().filter_map(|it| it.downcast_ref::<io::Error>()).last();
+        let nothing_listens =
+            io.is_some_and(|it| matches!(it.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound));
+        let (cause, hint) = match io.and_then(|it| it.get_ref()?.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(fault)) => {
+                let (cause, hint) = certificate_fault(fault);
+                (cause, hint.into())
+            }
+            _ if nothing_listens => (cause.to_string(), format!("start `quotaline serve`, or check {flag}")),
+            _ if self.uses_tls() => {
+                (cause.to_string(), format!("check {flag}, and that the server uses TLS there"))
+            }
+            _ => (cause.to_string(), format!("check {flag}")),
+        };
+        anyhow!("cannot connect to {address}: {cause}\n  hint: {hint}")
     }
 
     fn refused(&self, Target { port, address, .. }: Target, status: Status) -> anyhow::Error {
@@ -130,4 +145,32 @@ impl Link {
             cause.downcast_ref::<Status>().map_or_else(|| cause.to_string(), |it| it.message().into());
         anyhow!("the call to {address} failed: {cause}\n  hint: {hint}")
     }
+}
+
+const MAKE_A_CERTIFICATE: &str = "make the server one that works, with its own names in place of these:
+    openssl req -x509 -newkey rsa:2048 -nodes -days 365 -keyout server.key -out server.crt -subj /CN=localhost \\
+      -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
+
+/// What is wrong with the server's certificate, and a hint.
+fn certificate_fault(fault: &CertificateError) -> (String, &'static str) {
+    use CertificateError::{BadSignature, ExpiredContext, NotValidForNameContext, Other, UnknownIssuer};
+    let (what, hint) = match fault {
+        // rustls has no variant of its own for this.
+        Other(other) if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            ("is marked as an authority's (CA:TRUE), which a server's may not be".into(), MAKE_A_CERTIFICATE)
+        }
+        UnknownIssuer | BadSignature => (
+            "is not signed by a trusted authority".into(),
+            "give --tls-ca the authority's certificate, or the server's own if it is self-signed",
+        ),
+        NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            ("names no host, as it has no subjectAltName".into(), MAKE_A_CERTIFICATE)
+        }
+        NotValidForNameContext { .. } => {
+            (format!("is for another host: {fault}"), "give --tls-name one of its names")
+        }
+        ExpiredContext { .. } => ("has expired".into(), "renew it, or check this machine's clock"),
+        _ => (format!("is refused: {fault}"), MAKE_A_CERTIFICATE),
+    };
+    (format!("the server's certificate {what}"), hint)
 }

@@ -49,9 +49,20 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// Time that has passed, to the millisecond: `1s 298ms`.
+pub fn elapsed(time: Duration) -> String {
+    format!("{:#}", SignedDuration::from_millis(time.as_millis().max(1) as i64))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn elapsed_time_keeps_its_milliseconds() {
+        let shown = [250_400, 1_298_300, 2_000_000].map(|micros| elapsed(Duration::from_micros(micros)));
+        assert_eq!(shown, ["250ms", "1s 298ms", "2s"]);
+    }
 
     #[test]
     fn durations_are_rounded_up() {

@@ -99,13 +99,14 @@ impl Given {
             Origin::RulesFile(location) | Origin::File(location) => {
                 Problem::error(format!("`{key}` {predicate}")).at(location).key(key)
             }
-            Origin::Variable => {
-                let name = key.to_uppercase().replace('.', "__");
-                Problem::error(format!("the variable {VARIABLE_PREFIX}{name} {predicate}"))
-            }
+            Origin::Variable => Problem::error(format!("the variable {} {predicate}", variable_name(key))),
             Origin::Flag(flag) => Problem::error(format!("{flag} {predicate}")),
         }
     }
+}
+
+pub(super) fn variable_name(key: &str) -> String {
+    format!("{VARIABLE_PREFIX}{}", key.to_uppercase().replace('.', "__"))
 }
 
 fn flatten(source: &Arc<Source>, prefix: &str, table: &DeTable, given: &mut Vec<Given>) {

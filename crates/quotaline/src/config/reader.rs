@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use quotaline_policy::{Problem, Problems, did_you_mean};
+use quotaline_policy::{Problem, Problems, Severity, did_you_mean};
 
-use super::given::{Given, Layer, RULE_TABLES, Value};
+use super::given::{Given, Layer, RULE_TABLES, Value, variable_name};
 use super::value::{Mistake, Parsed};
 
 /// The value in force of each setting that was given.
@@ -139,13 +139,26 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reports the file's unknown keys. Unknown variables are ignored, as Kubernetes adds some.
+    /// Reports the file's unknown keys. An unknown variable is no error, as Kubernetes adds some.
     pub fn finish(self) -> Chosen {
         let in_file = self.given.iter().filter(|given| given.layer() == Layer::File);
-        let strays: Vec<_> = in_file.filter_map(|given| self.stray(given)).collect();
+        let variables = self.given.iter().filter(|given| given.layer() == Layer::Variable);
+        let misspelt = variables.filter_map(|given| self.misspelt(given));
+        let strays: Vec<_> = in_file.filter_map(|given| self.stray(given)).chain(misspelt).collect();
         self.problems.0.extend(strays);
         let known = self.given.into_iter().filter(|given| self.known.contains(&given.key));
         Chosen(known.map(|given| (given.key, given.value)).collect())
+    }
+
+    /// A variable that would be a setting but for its underscores.
+    fn misspelt(&self, given: &Given) -> Option<Problem> {
+        let letters = |key: &str| key.replace(['.', '_'], "");
+        let meant = self.known.iter().find(|key| letters(key) == letters(&given.key))?;
+        (!self.known.contains(&given.key)).then(|| {
+            let problem = given.problem("is not a setting, and is ignored");
+            Problem { severity: Severity::Warning, ..problem }
+                .hint(format!("did you mean {}?", variable_name(meant)))
+        })
     }
 
     fn stray(&self, given: &Given) -> Option<Problem> {

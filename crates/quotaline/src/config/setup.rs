@@ -94,7 +94,7 @@ impl Setup {
                     settings,
                     chosen,
                     rules: loaded.rules,
-                    warnings: loaded.warnings,
+                    warnings: [problems.0, loaded.warnings].concat(),
                 });
             }
             Ok(loaded) => problems.0.extend(loaded.warnings),

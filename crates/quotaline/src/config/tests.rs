@@ -158,7 +158,8 @@ fn a_password_from_a_variable_beats_one_from_a_file_and_stays_text() {
 fn unknown_variables_are_ignored() {
     let unknown =
         ["port", "service_host", "valkey", "valkey.other", "listen"].map(|key| variable(key, "tcp://x:1"));
-    assert_eq!(settings("", &unknown), Settings::default());
+    let loaded = load("", &unknown).1.unwrap();
+    assert_eq!((loaded.settings, loaded.warnings.len()), (Settings::default(), 0));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
-use quotaline_core::{Algorithm, Amount, Basis};
-use quotaline_policy::{Attribute, Call, Descriptor, NamedCost, Protocol};
+use quotaline_core::{Amount, Basis};
+use quotaline_policy::{Action, Attribute, Call, Descriptor, NamedCost, Protocol};
 use quotaline_proto::wire::v1::batch_check_limit_response::{self as batch, result};
 use quotaline_proto::wire::v1::check_limit_request::AttributesEntry;
 use quotaline_proto::wire::v1::check_limit_response::HeadersEntry;
@@ -114,6 +114,8 @@ pub async fn get_quota(
         missing_attributes: missing_attributes(outcome),
         degraded: outcome.verdict.basis == Basis::Degraded,
         gated: outcome.verdict.basis == Basis::Gated,
+        denied_by: policy_with(Action::Deny, outcome),
+        exempted_by: policy_with(Action::Exempt, outcome),
     });
     Ok(reply.await)
 }
@@ -198,8 +200,16 @@ pub(super) fn check_response(outcome: &Outcome, request: &CheckLimitRequest) -> 
         missing_attributes: missing_attributes(outcome),
         degraded: verdict.basis == Basis::Degraded,
         gated: verdict.basis == Basis::Gated,
+        // A call that waited keeps its verdict, though the rules may have changed meanwhile.
+        denied_by: if verdict.allowed { Bytes::new() } else { policy_with(Action::Deny, outcome) },
+        exempted_by: if verdict.allowed { policy_with(Action::Exempt, outcome) } else { Bytes::new() },
         ..Default::default()
     }
+}
+
+/// The name of the policy that settled the call, if it did so with `action`.
+fn policy_with(action: Action, outcome: &Outcome) -> Bytes {
+    outcome.plan.action.filter(|it| it.action == action).map(|it| it.label.policy.clone()).unwrap_or_default()
 }
 
 pub(super) fn missing_attributes(outcome: &Outcome) -> Vec<Bytes> {
@@ -221,16 +231,18 @@ pub(super) fn paced_limits(snapshot: &Snapshot, outcome: &Outcome) -> Vec<LimitS
 }
 
 pub(crate) fn limit_status(Applied { limit, label, standing, .. }: Applied) -> LimitStatus {
+    // Above its burst, a bucket's level stands for time to wait: reserved turns, a pause or a debt.
+    let used = if limit.is_bucket() { standing.used.min(limit.capacity()) } else { standing.used };
     LimitStatus {
         policy: label.policy.clone(),
         limit: limit.rate(),
         period: Some(duration(limit.period())),
-        used: standing.current.then_some(standing.used.get()),
+        used: standing.current.then_some(used.get()),
         remaining: standing.current.then_some(standing.remaining.get()),
         reset_after: Some(duration(standing.reset_after)),
         exceeded: standing.exceeded,
         shadow: label.shadow,
-        burst: matches!(limit.algorithm(), Algorithm::TokenBucket { .. }).then_some(limit.capacity().get()),
+        burst: limit.is_bucket().then_some(limit.capacity().get()),
         in_flight: limit.is_in_flight(),
         ..Default::default()
     }

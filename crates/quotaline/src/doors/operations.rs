@@ -33,9 +33,14 @@ pub fn routes(
 }
 
 fn health_page(Queues { calls, counters, deepest, longest_wait }: Queues) -> String {
-    let seconds = longest_wait.as_secs_f64();
+    // A place in flight comes free when its holder is done, which is on no schedule.
+    let turn = if longest_wait.is_zero() {
+        "none".into()
+    } else {
+        format!("in {:.1} s", longest_wait.as_secs_f64())
+    };
     format!(
-        "ok\nwaiting calls: {calls}\nqueues: {counters}\ndeepest queue: {deepest}\nlongest wait: {seconds:.1} s\n"
+        "ok\nwaiting calls: {calls}\nqueues: {counters}\ndeepest queue: {deepest}\nlast scheduled turn: {turn}\n"
     )
 }
 
@@ -54,5 +59,19 @@ pub fn metrics(registry: Registry) -> impl Handler {
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
             response
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_of_unknown_length_gets_no_figure() {
+        let page = |longest_wait| health_page(Queues { calls: 1, counters: 1, deepest: 1, longest_wait });
+        assert!(page(Duration::ZERO).ends_with("last scheduled turn: none\n"));
+        assert!(page(Duration::from_millis(1500)).ends_with("last scheduled turn: in 1.5 s\n"));
     }
 }

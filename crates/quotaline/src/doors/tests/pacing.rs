@@ -185,3 +185,20 @@ async fn bad_values_are_refused_by_the_name_of_their_field() {
     let for_ever = Some(prost_types::Duration { seconds: i64::MAX, nanos: 0 });
     assert!(ask(&limiter, CheckLimitRequest { max_wait: for_ever, ..request(&[]) }).await.allowed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn reserved_turns_and_a_pause_do_not_count_as_used() {
+    let limiter = limiter(&[PACED]);
+    let used = async || {
+        let request = GetQuotaRequest { domain: "api".into(), ..Default::default() };
+        get_quota(&limiter.snapshot(), request, now()).await.unwrap().limits[0].used
+    };
+    ask(&limiter, request(&[])).await;
+    let (_, while_waiting) = tokio::join!(ask(&limiter, waiting(1000)), async {
+        sleep(Duration::from_millis(10)).await;
+        used().await
+    });
+    let pause = ReportRequest { retry_after: millis(5000), ..feedback() };
+    report(&limiter.snapshot(), pause, now()).await.unwrap();
+    assert_eq!([while_waiting, used().await], [Some(1); 2]);
+}
