@@ -33,11 +33,13 @@ pub fn check_limit(
     timing: Timing,
 ) -> impl Future<Output = Result<CheckLimitResponse, Status>> + Send {
     if pacing::waits_or_holds(&request) {
-        let admitted = pacing::admit(&snapshot, Door::Check, &request, timing);
+        let admitted = pacing::admit(&snapshot, Door::Check, &request, timing)
+            .inspect_err(|_| snapshot.metrics().time_request(Door::Check, timing));
         return Either::Right(async { Ok(admitted?.await) });
     }
     Either::Left(async move {
-        let reply = begin(&snapshot, Door::Check, &request, timing)?
+        let reply = begin(&snapshot, Door::Check, &request, timing)
+            .inspect_err(|_| snapshot.metrics().time_request(Door::Check, timing))?
             .reply(|outcome| check_response(outcome, &request));
         let response = reply.await;
         snapshot.metrics().time_request(Door::Check, timing);
