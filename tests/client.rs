@@ -294,3 +294,19 @@ async fn the_layer_limits_a_tonic_server() {
     assert_eq!(status.code(), Code::ResourceExhausted);
     assert!(status.metadata().contains_key("retry-after"));
 }
+
+#[tokio::test]
+async fn a_connection_that_was_retired_with_a_call_waiting_is_no_outage() {
+    let replica = Replica::start(&format!("[listen]\nmax_connection_age = '1s'\n{POLICIES}"));
+    let client = connect(replica.grpc(), OnOutage::Deny);
+    assert!(client.check(Call::new("reports")).await.unwrap().is_allowed());
+    let stays_waiting = client.wait(Call::new("reports"), HOUR);
+    let comes_later = async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        client.wait(Call::new("api"), HOUR).await.unwrap()
+    };
+    tokio::select! {
+        decision = stays_waiting => panic!("no place was free, yet: {decision:?}"),
+        decision = comes_later => assert!(decision.is_allowed(), "{decision:?}"),
+    }
+}

@@ -143,20 +143,30 @@ impl Client {
     }
 
     /// Never sends twice: a check whose reply was lost may have been charged.
-    async fn send<Message, Reply, Exchange>(
+    async fn send<Message: Clone, Reply, Exchange>(
         &self,
         message: Message,
         wait: Duration,
-        method: impl FnOnce(Stub, Request<Message>) -> Exchange,
+        method: impl Fn(Stub, Request<Message>) -> Exchange,
     ) -> Result<Reply, Error>
     where
         Exchange: Future<Output = Result<Response<Reply>, Status>>,
     {
         let stub = if wait.is_zero() { &self.0.prompt } else { &self.0.waiting };
-        let (mut request, timeout) = (Request::new(message), wait + self.0.timeout);
-        // The header lets the server answer in time. The timer covers connecting as well.
-        request.set_timeout(timeout);
-        let result = match tokio::time::timeout(timeout, method(stub.clone(), request)).await {
+        let timeout = wait + self.0.timeout;
+        let attempt = |message| {
+            let mut request = Request::new(message);
+            // The header lets the server answer in time. The timer covers connecting as well.
+            request.set_timeout(timeout);
+            method(stub.clone(), request)
+        };
+        let exchange = async {
+            match attempt(message.clone()).await {
+                Err(status) if was_never_sent(&status) => attempt(message).await,
+                result => result,
+            }
+        };
+        let result = match tokio::time::timeout(timeout, exchange).await {
             Ok(result) => result.map(Response::into_inner).map_err(Error::from_status),
             Err(_) => Err(Error::Outage(format!("no reply within {timeout:?}"))),
         };
@@ -173,4 +183,10 @@ impl Client {
             }
         }
     }
+}
+
+/// The first request after the server has retired a connection can be dropped unsent, on its way to that one.
+fn was_never_sent(status: &Status) -> bool {
+    let mut causes = std::iter::successors(std::error::Error::source(status), |&error| error.source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
 }
