@@ -109,6 +109,7 @@ async fn a_usual_directory_that_cannot_be_used_gives_a_server_that_says_so() {
 #[tokio::test]
 async fn a_failed_save_is_logged_and_tried_again() {
     let mut replica = Replica::start(RULES);
+    replica.wait_for_log("are saved in");
     // Unlike a lack of permission, this stops root too.
     fs::create_dir(replica.path("state/counters.new")).unwrap();
     replica.check_cost("api", ANN, 7).await;

@@ -75,11 +75,10 @@ async fn serve(
     if rules_were_refused {
         updates.refuse();
     }
-    if stop.run_until_cancelled(extend(&mut server, &updates, &settings)).await.transpose()?.is_none() {
-        return Ok(());
-    }
-    crate::telemetry::start(&settings.telemetry, &mut server)?;
     let saver = if settings.valkey.is_none() { Saver::start(&settings.state_dir, &engine)? } else { None };
+    // A signal does not cut this short: callers may have connected already, and are owed a drain.
+    extend(&mut server, &updates, &settings).await?;
+    crate::telemetry::start(&settings.telemetry, &mut server)?;
     if setup.main_file.is_some() || !settings.rules.is_empty() {
         let scanner = setup.scanner();
         let mut reloader = Reloader::new(setup, chosen, &scan, updates);
