@@ -165,3 +165,18 @@ tests:
       exp_annotations:
         summary: Valkey is set to evict keys, which can refill spent limits.
         runbook_url: docs/runbook.md#quotalinestoreevictskeys
+
+- name: one replica loses the database
+  interval: 1m
+  input_series:
+  - {series: 'quotaline_database_up{job="quotaline",instance="a"}', values: 1x20}
+  - {series: 'quotaline_database_up{job="quotaline",instance="b"}', values: 1x10 0x10}
+  alert_rule_test:
+  - {alertname: QuotalineDatabaseDown, eval_time: 12m, exp_alerts: []}
+  - alertname: QuotalineDatabaseDown
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {job: quotaline, severity: warning}
+      exp_annotations:
+        summary: A replica cannot read the database of records.
+        runbook_url: docs/runbook.md#quotalinedatabasedown

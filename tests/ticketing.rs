@@ -94,6 +94,8 @@ async fn a_spent_agency_gets_the_exact_429_and_only_exempt_paths_are_free() {
     for path in [
         "/api//v1/flights/./%73earch",
         "/api/v1/flights/search/",
+        "/API/V1/FLIGHTS/SEARCH",
+        "/ACTUATOR/../api/v1/flights/search",
         "/api/v1/flights/search;jsessionid=1",
         "/actuator/../api/v1/flights/search",
         "/actuator/..;/api/v1/flights/search",
@@ -141,4 +143,40 @@ async fn a_bad_token_is_an_anonymous_caller_with_a_quota_for_its_own_address() {
         );
     }
     assert!(!replica.logs().contains("eyJ") && !replica.logs().contains(TOKEN_SECRET));
+}
+
+#[tokio::test]
+async fn an_admin_tells_an_anonymous_caller_from_any_agency_and_resets_it() {
+    let replica = start().await;
+    let admin = async |method: &str, body: serde_json::Value| {
+        let request = HttpRequest::post(replica.admin(), &format!("/v1/admin/{method}"), body.to_string());
+        let reply = request.header("content-type", "application/json").send().await;
+        assert_eq!(reply.status, 200, "{}", reply.body);
+        reply.json()
+    };
+    let anonymous = format!("anonymous:{HOME}");
+    let (impostor, escaped) = (token(&anonymous), format!("\\{anonymous}"));
+    let left = async |token| {
+        ask(&replica, token, HOME, SEARCH).await.header("x-ratelimit-remaining").map(str::to_owned)
+    };
+    for _ in 0..101 {
+        left("").await;
+    }
+    left(&impostor).await;
+
+    let top = admin("ListTopKeys", json!({})).await;
+    let usage = admin("GetUsage", json!({ "domain": "api" })).await;
+    for (row, name, used) in [(0, &anonymous, "100"), (1, &escaped, "1")] {
+        assert_eq!(top["busiest"][row]["key"][0]["value"], **name);
+        assert_eq!(usage["rows"][row]["tenant"], **name);
+        assert_eq!(usage["rows"][row]["limits"][0]["used"].to_string().trim_matches('"'), used);
+    }
+    assert_eq!(admin("ListViolations", json!({})).await["violations"][0]["tenant"], *anonymous);
+
+    for (name, token, other) in [(&anonymous, "", &*impostor), (&escaped, &*impostor, "")] {
+        let counters = json!({ "domain": "api", "attributes": { "agency": name, "path": SEARCH } });
+        admin("ResetCounter", json!({ "counters": counters })).await;
+        assert_eq!(left(token).await.as_deref(), Some("99"));
+        assert_eq!(left(other).await.as_deref(), Some("98"));
+    }
 }

@@ -96,3 +96,11 @@ groups:
     annotations:
       summary: Valkey is set to evict keys, which can refill spent limits.
       runbook_url: docs/runbook.md#quotalinestoreevictskeys
+
+  - alert: QuotalineDatabaseDown
+    expr: min by (job) (quotaline_database_up) == 0
+    for: 2m
+    labels: {severity: warning}
+    annotations:
+      summary: A replica cannot read the database of records.
+      runbook_url: docs/runbook.md#quotalinedatabasedown

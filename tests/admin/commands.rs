@@ -28,11 +28,15 @@ async fn a_shift_at_the_support_desk() {
     admin("list").expect(0, &["no run-time policies"]);
     admin("put acme.toml --for 3d --reason sale --on-behalf-of desk").expect(0, &["revision 1, until 2"]);
     admin("put acme.toml --revision 0").expect(2, &["is at revision 1"]);
+    assert!(admin("put acme.toml --for 2h --dry-run").expect(0, &[]).stderr.contains("replaces revision 1"));
     admin("list api").expect(0, &["api     acme  1", "support for desk"]);
     admin("list --text").expect(0, &["limits = ['150/h']\n"]);
     admin("usage api acme").expect(0, &["/search   1        2       acme    150/1h  100   50"]);
     admin("set-usage api agency=acme path=/search --used 140").expect(0, &["150/1h  100  140   10"]);
-    admin("reset api agency=acme").expect(2, &["no counter is picked"]);
+    admin("reset api agency=acme").expect(2, &["no counter is picked", "the attribute path"]);
+    admin("reset api agency=rival --policy default").expect(2, &["the attribute path"]);
+    admin("set-usage api agency=rival --policy default --used 1").expect(2, &["the attribute path"]);
+    admin("reset api agency=acme --policy default").expect(2, &["acme overrides it", "--policy acme"]);
     admin("reset api agency=acme path=/search").expect(0, &["150/1h  140  0     150"]);
     admin("delete api acme").expect(0, &["deleted"]);
     admin("audit").expect(0, &["support for desk: put api acme until", "why: sale", "- limits = ['150/h']"]);
@@ -46,6 +50,15 @@ async fn a_shift_at_the_support_desk() {
     admin_as(VIEWER_TOKEN, &replica, "put acme.toml").expect(2, &["needs the role admin"]);
     replica.write("token", format!("{VIEWER_TOKEN}\r\n"));
     admin_as("", &replica, "list --token-file token").expect(0, &[]);
+}
+
+#[tokio::test]
+async fn a_put_names_the_temporary_policy_that_it_ends() {
+    let replica = Replica::start(&format!("{TOKENS}{RULES}"));
+    replica.write("acme.toml", allowance("acme", 150));
+    admin_as(ADMIN_TOKEN, &replica, "put acme.toml --until 2999-01-01T00:00Z").expect(0, &[]);
+    let warning = admin_as(ADMIN_TOKEN, &replica, "put acme.toml --for 1h").expect(0, &[]).stderr;
+    assert!(warning.contains("revision 1") && warning.contains("ended at 2999-01-01T00:00:00Z"), "{warning}");
 }
 
 #[test]

@@ -60,6 +60,13 @@ async fn a_reset_of_one_caller_leaves_what_all_share() {
     call(&replica, "SetUsage", json!({ "counters": pick(json!({ "policy": "all" })), "used": 200 })).await;
     assert_eq!(used().await, [200, 5, 0, 8]);
 
+    let no_org = json!({ "counters": pick(json!({ "policy": "org" })) });
+    refused(&replica, "ResetCounter", no_org, "not_found", "the attribute org").await;
+    call(&replica, "ResetCounter", json!({ "counters": pick(json!({ "attributes": { "org": "" } })) })).await;
+    assert_eq!(used().await, [200, 0, 0, 8]);
+    let shared = json!({ "counters": pick(json!({ "attributes": { "service": "a" } })) });
+    refused(&replica, "ResetCounter", shared, "not_found", "(--policy all)").await;
+
     let nothing = json!({ "counters": pick(json!({ "policy": "nope" })) });
     refused(&replica, "ResetCounter", nothing, "not_found", "\"user\" with a period of 3600s").await;
     refused(&replica, "SetUsage", json!({ "counters": pick(json!({})) }), "invalid_argument", "used").await;
@@ -123,4 +130,18 @@ async fn an_envoy_format_domain_has_overrides_resets_usage_and_violations_too() 
     call(&replica, "ResetCounter", json!({ "counters": { "domain": "edge", "descriptors": descriptors } }))
         .await;
     assert_eq!(allowed(6).await, 5);
+}
+
+#[tokio::test]
+async fn usage_normalises_a_path_once() {
+    let replica = Replica::start(RULES);
+    for (cost, path) in [(1, "/search"), (2, "/a/%252e%252e/search"), (3, "/search%3Fq"), (4, "/search%23q")]
+    {
+        replica.check_cost("api", &[("agency", "acme"), ("path", path)], cost).await;
+    }
+    let usage = rows(&replica, "GetUsage", json!({ "domain": "api" }), "rows").await;
+    let mut used =
+        Vec::from_iter(usage.iter().map(|it| (number(&it["limits"][0]["used"]), text(&it["endpoint"]))));
+    used.sort_unstable();
+    assert_eq!(used, [(1, "/search"), (2, "/a/%2e%2e/search"), (3, "/search?q"), (4, "/search#q")]);
 }

@@ -117,6 +117,8 @@ async fn the_chart_starts_a_server_that_passes_its_probes() {
         .collect();
     let replica = start(items(&container["command"]).map(text), &[(&path, &rules)], &variables);
 
+    // A pod that waits for its database is not ready, and must not be restarted for it.
+    assert_eq!(container["startupProbe"]["httpGet"]["path"], "/healthz");
     for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
         assert_eq!(replica.get(text(&container[probe]["httpGet"]["path"])).await.status, 200);
     }

@@ -25,8 +25,9 @@ impl<'a> Attribute<'a> {
     }
 }
 
-/// No name starts with this, as it is not UTF-8.
-const STAND_IN: u8 = 0xff;
+/// Starts the key and the value of a stand-in. No name or claim starts with it, as it is not UTF-8, so no
+/// token can name an anonymous caller's counter.
+pub const STAND_IN: u8 = 0xff;
 
 /// The key for what a call that lacks `attribute` is counted by, in place of the empty value. Conditions
 /// do not see a stand-in, so it brings no policy with it.

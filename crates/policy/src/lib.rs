@@ -27,7 +27,7 @@ mod yaml;
 
 pub use call::{
     Attribute, Call, CallError, Descriptor, LimitOverride, MAX_ATTRIBUTES, MAX_COSTS, MAX_DESCRIPTORS,
-    MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol, stand_in_key,
+    MAX_ENTRIES, MAX_KEY_BYTES, MAX_VALUE_BYTES, NamedCost, Protocol, STAND_IN, stand_in_key,
 };
 pub use definition::{
     Action, ConditionDef, Definitions, DomainSettings, Layer, Mode, Outcome, PatternDef, PolicyDef, Profile,
@@ -35,7 +35,7 @@ pub use definition::{
 };
 pub use explanation::{Applied, CounterName, Explanation, Skipped};
 pub use load::{Loaded, compile, load, load_with, parse};
-pub use naming::CounterValues;
+pub use naming::{CounterValues, value_bytes, value_text};
 pub use native::{NativeDomain, parse_address};
 pub use plan::{DescriptorSet, Label, Origin, Plan, PolicyAction};
 pub use problem::{Problem, Problems, Severity, did_you_mean};

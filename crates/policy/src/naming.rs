@@ -1,9 +1,13 @@
 //! What reports call a call: by its counters, and by its tenant and endpoint.
 
 use crate::native::PathStyle;
-use crate::{Call, CallError, Domain, DomainKind};
+use crate::{Call, CallError, Domain, DomainKind, STAND_IN};
 
-/// The attributes that pick a counter, each with its value. Bytes that are not UTF-8 are replaced.
+/// How reports write the start of a stand-in.
+const ANONYMOUS: &str = "anonymous:";
+const ESCAPE: char = '\\';
+
+/// The attributes that pick a counter, each with its [`value_text`].
 pub type CounterValues = Vec<(String, String)>;
 
 impl Domain {
@@ -16,7 +20,7 @@ impl Domain {
     }
 
     /// Gives `then` the first values of the attributes that the domain names, or `None` if it names no
-    /// tenant. One that the call lacks is empty, and a `path` is normalised.
+    /// tenant. One that the call lacks is its stand-in or empty, and a `path` is normalised.
     pub fn tenant_and_endpoint<T>(&self, call: &Call, then: impl FnOnce(&[u8], &[u8]) -> T) -> Option<T> {
         let settings = self.settings();
         let style = PathStyle {
@@ -43,9 +47,31 @@ fn first_value<'t>(call: &Call<'_, 't>, name: &str) -> &'t [u8] {
             descriptors.iter().flat_map(|it| &it.entries).find(|it| it.key == name.as_bytes())
         }
     };
-    found.map_or(b"", |attribute| attribute.value)
+    found.map_or_else(|| call.stand_in(name.as_bytes()), |attribute| attribute.value)
 }
 
 pub(crate) fn pair(name: &[u8], value: &[u8]) -> (String, String) {
-    (String::from_utf8_lossy(name).into(), String::from_utf8_lossy(value).into())
+    (String::from_utf8_lossy(name).into(), value_text(value))
+}
+
+/// A value as reports write it. A stand-in is `anonymous:` and the address, and a caller's own value that
+/// could be taken for one gets a backslash in front. Bytes that are not UTF-8 are replaced.
+pub fn value_text(value: &[u8]) -> String {
+    match (value, String::from_utf8_lossy(value)) {
+        ([STAND_IN, address @ ..], _) => format!("{ANONYMOUS}{}", String::from_utf8_lossy(address)),
+        (_, text) if looks_anonymous(&text) => format!("{ESCAPE}{text}"),
+        (_, text) => text.into(),
+    }
+}
+
+/// The reverse of [`value_text`].
+pub fn value_bytes(text: &str) -> Vec<u8> {
+    match text.strip_prefix(ANONYMOUS) {
+        Some(address) => [&[STAND_IN], address.as_bytes()].concat(),
+        None => text.strip_prefix(ESCAPE).filter(|rest| looks_anonymous(rest)).unwrap_or(text).into(),
+    }
+}
+
+fn looks_anonymous(text: &str) -> bool {
+    text.trim_start_matches(ESCAPE).starts_with(ANONYMOUS)
 }

@@ -1,12 +1,10 @@
 //! ResetCounter and SetUsage. The store is outside the database's transaction, so the audit trail gets
 //! the intent first and the outcome afterwards.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use quotaline_core::{Amount, Basis, Charge, Effect, Role, Span, Verdict};
+use quotaline_core::{Amount, Basis, Charge, Effect, Span, Verdict};
 use quotaline_engine::CallOptions;
-use quotaline_policy::{Attribute, Call, CounterValues, Descriptor, Domain, Plan, Protocol};
+use quotaline_policy::Plan;
 use quotaline_proto::v1::{
     CounterSelector, LimitStatus, ResetCounterRequest, ResetCounterResponse, SetUsageRequest,
     SetUsageResponse,
@@ -19,6 +17,7 @@ use super::Admin;
 use super::access::Caller;
 use super::convert::{excerpt, limit_status};
 use super::database::unavailable;
+use super::selection::select;
 use crate::doors::check::unknown_domain;
 use crate::limiter::Applied;
 use crate::traffic::shown;
@@ -100,71 +99,6 @@ async fn replace_usage(
         return Err("the store did not confirm it; read the usage once the store answers again");
     }
     Ok(admin.engine.read(&plan.charges, CallOptions::default()).await)
-}
-
-/// The plan of the selector's call, with only the charges that it picks.
-fn select<'d>(domain: &'d Domain, selector: &CounterSelector) -> Result<Plan<'d>, Status> {
-    let CounterSelector { attributes, descriptors, policy, period, .. } = selector;
-    let attributes: Vec<_> = attributes.iter().map(|(key, value)| Attribute::new(key, value)).collect();
-    let descriptors = Vec::from_iter(descriptors.iter().map(|descriptor| Descriptor {
-        entries: descriptor.entries.iter().map(|it| Attribute::new(&it.key, &it.value)).collect(),
-        ..Descriptor::default()
-    }));
-    let call = match (attributes.is_empty(), descriptors.is_empty()) {
-        (_, true) => Call::new(&attributes),
-        (true, _) => {
-            Call::Descriptors { descriptors: &descriptors, cost: Amount::ONE, protocol: Protocol::Quotaline }
-        }
-        _ => {
-            return Err(Status::invalid_argument(
-                "descriptors: they cannot be sent together with attributes",
-            ));
-        }
-    };
-    let period = period.map(Duration::try_from).transpose();
-    let period = period.map_err(|_| Status::invalid_argument("period: it is negative"))?;
-    let names_nobody = attributes.is_empty() && descriptors.is_empty();
-
-    let mut applying = Vec::new();
-    let plan = plan_where(domain, &call, |charge, name, values| {
-        let length = Duration::from(charge.limit.period());
-        applying.push(format!("{:?} with a period of {length:?}", String::from_utf8_lossy(name)));
-        let is_meant = match policy.as_bytes() {
-            b"" => values.is_empty() == names_nobody && values.iter().all(|(_, value)| !value.is_empty()),
-            policy => policy == name,
-        };
-        is_meant && period.is_none_or(|period| period == length)
-    })?;
-    let message = match applying.is_empty() {
-        _ if !plan.charges.is_empty() => return Ok(plan),
-        true => "no limit applies to such a call".into(),
-        false => format!(
-            "no counter is picked. Name the policy, or give all the attributes that it counts by. These limits apply: {}",
-            applying.join(", ")
-        ),
-    };
-    Err(Status::not_found(excerpt(format!("counters: {message}"))))
-}
-
-/// The plan of `call`, with the charges that `keep` picks by their policy and their counter's values. None
-/// of them can stand in for another.
-pub fn plan_where<'d>(
-    domain: &'d Domain,
-    call: &Call,
-    mut keep: impl FnMut(&Charge, &[u8], &CounterValues) -> bool,
-) -> Result<Plan<'d>, Status> {
-    let invalid = |error| Status::invalid_argument(excerpt(error));
-    let (whole, values) =
-        (domain.plan(call).map_err(invalid)?, domain.counter_values(call).map_err(invalid)?);
-    let mut plan = Plan::default();
-    for ((charge, origin), values) in whole.charges.into_iter().zip(whole.origins).zip(values) {
-        let is_new = plan.charges.iter().all(|known| known.key != charge.key);
-        if is_new && keep(&charge, &origin.label.policy, &values) {
-            plan.charges.push(Charge { role: Role::Required, ..charge });
-            plan.origins.push(origin);
-        }
-    }
-    Ok(plan)
 }
 
 /// Such as `org=acme user=ann`.

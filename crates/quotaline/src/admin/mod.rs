@@ -11,6 +11,7 @@ mod database;
 mod history;
 mod policies;
 mod port;
+mod selection;
 mod storage;
 mod usage;
 mod violations;

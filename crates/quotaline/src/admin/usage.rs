@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use quotaline_core::{Amount, Basis};
 use quotaline_engine::CallOptions;
-use quotaline_policy::{Attribute, Call, Descriptor, Domain, DomainKind, Plan, Protocol};
+use quotaline_policy::{Call, Descriptor, Domain, DomainKind, Plan, Protocol};
 use quotaline_proto::v1::descriptor::Entry;
 use quotaline_proto::v1::get_usage_response::Row;
 use quotaline_proto::v1::{
@@ -17,7 +17,7 @@ use tonic::Status;
 
 use super::access::Caller;
 use super::convert::{USUAL_ROWS, duration, limit_status, row_count};
-use super::counters::plan_where;
+use super::selection::{Given, plan_where};
 use super::{Admin, aside};
 use crate::doors::check::unknown_domain;
 use crate::limiter::Applied;
@@ -114,21 +114,29 @@ fn rows_seen(traffic: &Traffic, request: GetUsageRequest) -> (Vec<Row>, Duration
 
 /// The limits whose counters the row names in full.
 fn plan<'d>(domain: &'d Domain, row: &Row, request: &GetUsageRequest) -> Result<Plan<'d>, Status> {
-    if [&row.tenant, &row.endpoint].iter().any(|value| value.ends_with(ELLIPSIS)) {
-        // What was cut would name another counter.
+    if [&row.tenant, &row.endpoint]
+        .iter()
+        .any(|value| value.ends_with(ELLIPSIS) || value.contains('\u{fffd}'))
+    {
+        // What was cut or replaced would name another counter.
         return Ok(Plan::default());
     }
     let settings = domain.settings();
-    let named = [(&settings.tenant_attribute, &row.tenant), (&settings.endpoint_attribute, &row.endpoint)];
+    let is_normalised = row.allowed + row.denied > 0
+        && matches!(domain.kind(), DomainKind::Native(_))
+        && settings.endpoint_attribute.as_deref() == Some("path");
+    let endpoint = if is_normalised { as_sent(&row.endpoint) } else { row.endpoint.clone() };
+    let named = [(&settings.tenant_attribute, &row.tenant), (&settings.endpoint_attribute, &endpoint)];
     let named = named.into_iter().filter(|(_, value)| !value.is_empty());
-    let mut attributes: Vec<_> =
-        named.filter_map(|(key, value)| Some(Attribute::new(key.as_ref()?, value))).collect();
+    let mut given = Vec::from_iter(named.filter_map(|(key, value)| Some(Given::new(key.as_ref()?, value))));
+    let depths = 1..=given.len();
+    given.extend(request.attributes.iter().map(|(key, value)| Given::new(key, value)));
     // Entries of Envoy's rules are in an order, and the tenant alone may have a limit too.
-    let descriptors = Vec::from_iter(
-        (1..=attributes.len())
-            .map(|depth| Descriptor { entries: attributes[..depth].into(), ..Descriptor::default() }),
-    );
-    attributes.extend(request.attributes.iter().map(|(key, value)| Attribute::new(key, value)));
+    let descriptors = Vec::from_iter(depths.map(|depth| Descriptor {
+        entries: given[..depth].iter().map(Given::entry).collect(),
+        ..Descriptor::default()
+    }));
+    let attributes = Vec::from_iter(given.iter().map(Given::attribute));
     let call = match domain.kind() {
         DomainKind::Native(_) => Call::new(&attributes),
         DomainKind::Envoy(_) => {
@@ -136,4 +144,9 @@ fn plan<'d>(domain: &'d Domain, row: &Row, request: &GetUsageRequest) -> Result<
         }
     };
     plan_where(domain, &call, |_, _, values| values.iter().all(|(_, value)| !value.is_empty()))
+}
+
+/// A spelling that is normalised to `path`, which planning would otherwise decode a second time.
+fn as_sent(path: &str) -> String {
+    path.replace('%', "%25").replace('?', "%3F").replace('#', "%23")
 }

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::aside;
 use super::database::Database;
 use crate::throttle::Throttle;
-use crate::traffic::{Fold, Offence, Traffic, shown};
+use crate::traffic::{Fold, Offence, Traffic, shown, shown_value};
 
 /// Violations are dated when they are gathered, so their times are this much late at most.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -127,7 +127,7 @@ impl Batch {
         // Different bytes can be shown as the same text.
         let mut rows = BTreeMap::new();
         for (Offence { domain, tenant, endpoint, policy }, denials) in fold.rows() {
-            let [tenant, endpoint, policy] = [tenant, endpoint, policy].map(shown);
+            let ([tenant, endpoint], policy) = ([tenant, endpoint].map(shown_value), shown(policy));
             let key = ViolationKey { minute, domain: shown(domain), tenant, endpoint, policy };
             rows.entry(key).and_modify(|known: &mut Denials| known.add(*denials)).or_insert(*denials);
         }

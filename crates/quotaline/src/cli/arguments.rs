@@ -42,7 +42,7 @@ pub struct Serve {
     /// Where to serve gRPC: HOST:PORT, :PORT for every interface, or unix:PATH [default: 127.0.0.1:8081]
     #[arg(long, value_name = "ADDR")]
     grpc: Option<String>,
-    /// Where to serve HTTP, with health and metrics [default: 127.0.0.1:8080]
+    /// Where to serve HTTP: the JSON API, forward-auth, health and metrics [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
     /// Where to serve the admin calls and the console, or `off` [default: 127.0.0.1:6070]

@@ -37,7 +37,9 @@ enum Command {
     Serve(arguments::Serve),
     /// Report all that is wrong in the settings and rules
     Validate(validate::Validate),
-    /// Show which policies and counters a call would get, and why the others do not apply
+    /// Show which policies and counters of the files a call would get, and why the others do not apply
+    ///
+    /// It reads only the files. `status` and the console ask a server, and so see run-time policies too.
     Explain(explain::Explain),
     /// Print a router's YAML or a poller's JSON as policies
     Convert(convert::Convert),

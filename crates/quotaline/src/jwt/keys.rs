@@ -36,14 +36,27 @@ impl Key {
 /// The text of a source that is on this machine.
 pub fn read(source: &KeySource) -> Result<Vec<u8>> {
     match source {
-        // The name is not repeated, in case it is the secret itself.
         KeySource::SecretEnv(name) => {
-            Ok(std::env::var_os(name).context("the variable of secret_env is not set")?.into_encoded_bytes())
+            Ok(std::env::var_os(name).with_context(|| unset(name))?.into_encoded_bytes())
         }
         KeySource::SecretFile(path) | KeySource::PublicKeyFile(path) => {
             read_file(path).with_context(|| format!("cannot read {}", path.display()))
         }
         KeySource::Jwks { .. } => bail!("a JWKS has to be fetched"),
+    }
+}
+
+/// What was written may be the secret itself, so it is repeated only if it is short words in capitals.
+fn unset(name: &str) -> String {
+    const LONGEST_WORD: usize = 16;
+    let is_word = |word: &str| {
+        word.len() <= LONGEST_WORD && word.bytes().all(|it| it.is_ascii_uppercase() || it.is_ascii_digit())
+    };
+    if name.split('_').all(is_word) && !name.starts_with(|first: char| first.is_ascii_digit()) {
+        format!("the variable {name}, which secret_env names, is not set")
+    } else {
+        "the variable of secret_env is not set; secret_env takes a name such as JWT_SECRET, not the secret"
+            .into()
     }
 }
 

@@ -114,3 +114,12 @@ async fn public_keys_of_each_kind_verify_and_never_serve_as_secrets() {
         assert!(!passes(&verifier, &forged).await);
     }
 }
+
+#[test]
+fn an_unset_variable_is_named_unless_it_may_be_the_secret() {
+    let error = |name: &str| super::keys::read(&KeySource::SecretEnv(name.into())).unwrap_err().to_string();
+    assert!(error("NO_SUCH_JWT_SECRET_2").contains("NO_SUCH_JWT_SECRET_2"));
+    for secret in [SECRET, "hunter2", "ABCDEF0123456789ABCDEF0123456789"] {
+        assert!(!error(secret).contains(secret), "{secret}");
+    }
+}

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use quotaline_core::{Basis, OnStoreFailure, Verdict};
-use quotaline_policy::{Call, Domain, Plan};
+use quotaline_policy::{Call, Domain, Plan, value_text};
 use quotaline_records::Denials;
 use tokio::time::Instant;
 
@@ -173,8 +173,8 @@ impl Sample {
         }
         let visit = domain.tenant_and_endpoint(call, |tenant, endpoint| Visit {
             domain: domain.name().into(),
-            tenant: shown(tenant),
-            endpoint: shown(endpoint),
+            tenant: shown_value(tenant),
+            endpoint: shown_value(endpoint),
         });
         Self { weight, denied, keys, visit }
     }
@@ -197,6 +197,11 @@ fn cause_of_denial<'o>(plan: &'o Plan, verdict: &'o Verdict) -> Option<(&'o [u8]
 /// Keeps one byte too many, by which [`shown`] knows that there was more.
 fn cut(value: &[u8]) -> &[u8] {
     &value[..value.len().min(MAX_VALUE_BYTES + 1)]
+}
+
+/// The value of an attribute, which may be an anonymous caller's stand-in, as it is [`shown`].
+pub fn shown_value(value: &[u8]) -> String {
+    shown(value_text(cut(value)))
 }
 
 /// A caller's bytes as short text that any database takes.

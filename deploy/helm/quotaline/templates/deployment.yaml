@@ -55,7 +55,7 @@ spec:
         {{- end }}
         {{- $scheme := include "quotaline.httpScheme" . }}
         startupProbe:
-          httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+          httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
           periodSeconds: 1
           failureThreshold: 60
         readinessProbe:

@@ -32,7 +32,8 @@ pub async fn put(
     let author = caller.author(on_behalf_of, reason)?;
     let (draft, change) = aside(move || read(text, expires_at)).await?;
     if validate_only {
-        let warnings = check(admin, change).await.map_err(invalid)?;
+        let mut warnings = check(admin, change).await.map_err(invalid)?;
+        warnings.extend(displaced(admin, &draft).await);
         let Draft { domain, name, text, expires_at } = draft;
         let expire_time = expires_at.map(timestamp);
         let policy = RunTimePolicy { domain, name, text, expire_time, ..RunTimePolicy::default() };
@@ -42,7 +43,8 @@ pub async fn put(
     let policies = admin.writable_policies()?;
     let mut edit = policies.edit().await.map_err(unavailable)?;
     check_revision(policies, &(draft.domain.clone(), draft.name.clone()), revision).await?;
-    let warnings = check(admin, change).await.map_err(invalid)?;
+    let mut warnings = check(admin, change).await.map_err(invalid)?;
+    warnings.extend(displaced(admin, &draft).await);
     let stored = edit.change.put(draft, &author).await.map_err(unavailable)?;
     edit.commit().await.map_err(in_doubt)?;
     info!(domain = ?stored.domain, name = ?stored.name, by = ?author.actor, "A run-time policy was put");
@@ -139,6 +141,18 @@ async fn check_revision(policies: &Policies, key: &Key, expected: Option<u64>) -
         }
     };
     Err(Status::aborted(format!("revision: the policy {state}; read it again before you change it")))
+}
+
+/// A warning if the draft takes the place of a policy with an expiry, since that one never comes back.
+async fn displaced(admin: &Admin, draft: &Draft) -> Option<String> {
+    let table = admin.kept().ok()?.policies.table.lock().await;
+    let StoredPolicy { name, revision, updated_by, expires_at, .. } =
+        table.get(&(draft.domain.clone(), draft.name.clone()))?;
+    let end = expires_at.filter(|end| *end > Timestamp::now())?;
+    Some(format!(
+        "this replaces revision {revision} of {name:?}, which {updated_by:?} put and which would have ended at \
+         {end:.0}. That one does not come back; to keep both, give them different names"
+    ))
 }
 
 /// Gives the warnings.

@@ -5,15 +5,13 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use http::{HeaderMap, HeaderName};
 use quotaline_policy::forward_auth::ForwardAuth;
-use quotaline_policy::parse_address;
+use quotaline_policy::{STAND_IN, parse_address};
 use tokio::time::Instant;
 
 use crate::throttle::Throttle;
 use crate::transport::Peer;
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-/// No claim starts with this, as it is not UTF-8. So no token can name an anonymous caller's counter.
-const ANONYMOUS: u8 = 0xff;
 
 static WARNINGS: Throttle = Throttle::new();
 
@@ -45,14 +43,14 @@ pub fn address(settings: &ForwardAuth, peer: Peer, headers: &HeaderMap) -> Optio
 
 /// An address as the value of an attribute.
 pub struct AddressText {
-    /// [`ANONYMOUS`], and then the text.
+    /// [`STAND_IN`], and then the text.
     bytes: [u8; 48],
     length: usize,
 }
 
 impl AddressText {
     pub fn new(address: Option<IpAddr>, ipv6_prefix: u8) -> Self {
-        let mut bytes = [ANONYMOUS; 48];
+        let mut bytes = [STAND_IN; 48];
         let mut rest = &mut bytes[1..];
         // The longest address has 45 characters, so no write fails.
         match address {
