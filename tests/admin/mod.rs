@@ -20,7 +20,9 @@ macro_rules! on_both {
 }
 
 mod access;
+mod browser;
 mod commands;
+mod console;
 mod counters;
 mod durability;
 mod policies;

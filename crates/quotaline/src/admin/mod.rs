@@ -5,6 +5,7 @@
 
 mod access;
 mod alerts;
+mod console;
 mod convert;
 mod counters;
 mod database;
@@ -52,6 +53,7 @@ struct Admin {
     traffic: Arc<Traffic>,
     /// Or why there are none.
     records: Result<Kept, String>,
+    start: console::Start,
 }
 
 /// All that needs a database.
@@ -80,7 +82,7 @@ pub async fn start(server: &mut Server, settings: &Settings) -> Result<()> {
         AdminAddress::Usual => AdminAddress::usual(),
         AdminAddress::Given(address) => address.clone(),
     };
-    let admin = Arc::new(Admin { limiter, engine, traffic, records });
+    let admin = Arc::new(Admin { limiter, engine, traffic, records, start: console::Start::now() });
     let port = Port::new(admin, Access::new(&settings.admin.tokens, &address))?;
     match server.add_port("admin", &address, settings.tls.admin.as_ref(), port) {
         Err(error) if settings.admin.address == AdminAddress::Usual && is_taken(&error) => {

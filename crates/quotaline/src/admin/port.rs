@@ -14,7 +14,7 @@ use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 
 use super::access::{Access, Caller};
-use super::{Admin, counters, history, policies, usage};
+use super::{Admin, console, counters, history, policies, usage};
 use crate::config::Role;
 use crate::transport::{Body, Handler, Reply, Request, Routes, grpc, json};
 
@@ -44,7 +44,7 @@ impl Port {
         };
         let reflection = tonic::service::Routes::new(builder().build_v1()?);
         let reflection = reflection.add_service(builder().build_v1alpha()?).prepare();
-        Ok(Self { admin, access, reflection, pages: Routes::default() })
+        Ok(Self { admin, access, reflection, pages: console::pages() })
     }
 
     fn call(&self, form: Form, name: &str, request: Request) -> Result<Reply, Status> {
@@ -67,6 +67,9 @@ impl Port {
             "ListAudit" => serve!(Viewer, history::list_audit),
             "ListViolations" => serve!(Viewer, history::list_violations),
             "GetAccess" => serve!(Viewer, super::get_access),
+            "GetActivity" => serve!(Viewer, console::get_activity),
+            "ExplainCall" => serve!(Viewer, console::explain_call),
+            "GetPolicyText" => serve!(Viewer, console::get_policy_text),
             _ => Err(Status::unimplemented("AdminService has no such method")),
         }
     }

@@ -122,7 +122,7 @@ pub async fn get_quota(
     Ok(reply.await)
 }
 
-fn begin<'r>(
+pub(crate) fn begin<'r>(
     snapshot: &'r Snapshot,
     door: Door,
     request: &CheckLimitRequest,
@@ -133,7 +133,7 @@ fn begin<'r>(
 }
 
 /// Gives `answer` the request as a question.
-pub(super) fn ask<T>(
+pub(crate) fn ask<T>(
     snapshot: &Snapshot,
     door: Door,
     request: &CheckLimitRequest,

@@ -12,8 +12,9 @@ use quotaline_core::Basis;
 use quotaline_policy::{Action, Domain, Label, Rules};
 
 use super::DOORS;
+use super::peaks::{Peak, Peaks};
 use super::scraped::{Emit, Family};
-use crate::limiter::{Door, Outcome};
+use crate::limiter::{Applied, Door, Outcome};
 
 /// With 11 series for a domain and 3 for a policy, a scrape stays under 6,000.
 const MAX_DOMAINS: usize = 200;
@@ -35,6 +36,24 @@ struct PolicyCounts {
     allowed: AtomicU64,
     denied: AtomicU64,
     shadow_denied: AtomicU64,
+    peaks: Peaks,
+}
+
+/// One domain's counts at some moment.
+pub struct DomainReading {
+    pub name: String,
+    pub allowed: u64,
+    pub denied: u64,
+    pub degraded: u64,
+    pub policies: Vec<PolicyReading>,
+}
+
+pub struct PolicyReading {
+    pub name: String,
+    pub allowed: u64,
+    pub denied: u64,
+    pub shadow_denied: u64,
+    pub peaks: Vec<Peak>,
 }
 
 /// Where one domain's calls are counted.
@@ -65,7 +84,7 @@ impl DomainMetrics {
             self.count_policy(it.label, it.action == Action::Deny, verdict.allowed);
         }
         // A policy's limits lie together, and count as one.
-        let mut limits = outcome.limits().peekable();
+        let mut limits = outcome.limits().inspect(|it| self.note_peak(it)).peekable();
         while let Some(first) = limits.next() {
             let mut exceeded = first.standing.exceeded;
             while let Some(next) = limits.next_if(|next| next.label.policy_index == first.label.policy_index)
@@ -73,6 +92,15 @@ impl DomainMetrics {
                 exceeded |= next.standing.exceeded;
             }
             self.count_policy(first.label, exceeded, verdict.allowed);
+        }
+    }
+
+    fn note_peak(&self, Applied { label, limit, standing, .. }: &Applied) {
+        if label.shadow
+            && standing.current
+            && let Some(Some(counts)) = self.policies.get(label.policy_index)
+        {
+            counts.peaks.note(limit, standing.used);
         }
     }
 
@@ -133,6 +161,23 @@ impl Series {
             )
         };
         domains.into_iter().enumerate().map(resolve).collect()
+    }
+
+    pub fn read(self) -> Vec<DomainReading> {
+        let policy = |(name, counts): (String, Arc<PolicyCounts>)| PolicyReading {
+            name,
+            allowed: counts.allowed.load(Relaxed),
+            denied: counts.denied.load(Relaxed),
+            shadow_denied: counts.shadow_denied.load(Relaxed),
+            peaks: counts.peaks.read(),
+        };
+        let domain = |(name, DomainSeries { counts, policies })| {
+            let [allowed, denied] =
+                [0, 1].map(|outcome| counts.calls.iter().map(|door| door[outcome].load(Relaxed)).sum());
+            let (degraded, policies) = (counts.degraded.load(Relaxed), policies.into_iter().map(policy));
+            DomainReading { name, allowed, denied, degraded, policies: policies.collect() }
+        };
+        self.0.into_iter().map(domain).collect()
     }
 
     fn emit_calls(&self, emit: Emit) {

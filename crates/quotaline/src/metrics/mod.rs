@@ -6,6 +6,7 @@
 mod calls;
 mod engine;
 mod pacing;
+mod peaks;
 mod scraped;
 
 use std::sync::{Arc, OnceLock};
@@ -20,8 +21,8 @@ use quotaline_policy::{Domain, Rules};
 use crate::limiter::Door;
 use crate::traffic::Traffic;
 use crate::transport::grpc::Timing;
-pub use calls::DomainMetrics;
 use calls::Series;
+pub use calls::{DomainMetrics, DomainReading, PolicyReading};
 use pacing::PacingMetrics;
 use scraped::Scraped;
 
@@ -82,6 +83,12 @@ impl Metrics {
     /// Each domain's counts. Those of the last rules carry on, or are dropped if `rules` have no use for them.
     pub fn resolve(&self, rules: &Rules) -> Vec<(Arc<Domain>, DomainMetrics)> {
         self.series.lock().resolve(rules)
+    }
+
+    /// The counts of calls, by domain and policy in alphabetical order.
+    pub fn read_calls(&self) -> Vec<DomainReading> {
+        let series = self.series.lock().clone();
+        series.read()
     }
 
     pub fn connections(&self, listener: &str) -> IntGauge {
