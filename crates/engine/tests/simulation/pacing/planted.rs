@@ -88,8 +88,10 @@ fn a_release_that_takes_only_the_limit_that_it_waited_for() {
 
 #[test]
 fn a_store_that_forgets_that_a_ticket_was_settled() {
-    let script: Script =
-        |store, batch| skipping(store, batch, |op| claims(op, |it| it.effect == Effect::Refund));
+    // Of the charges to places in flight and to markers, only a Settle's stamp is above 1.
+    let script: Script = |store, batch| {
+        skipping(store, batch, |op| claims(op, |it| it.limit.is_in_flight() && it.amount.get() > 1))
+    };
     assert_caught(Theme::Budget, script, |_| {}, Breach::NotSettledOnce);
 }
 
@@ -112,12 +114,8 @@ fn a_store_that_refunds_twice() {
 
 #[test]
 fn a_store_that_drops_costs_above_the_estimate() {
-    // The one other incurred charge is a ticket's marker, which does not last an hour.
-    let script: Script = |store, batch| {
-        skipping(store, batch, |op| {
-            claims(op, |it| it.effect == Effect::Incurred && it.limit.period() == Span::HOUR)
-        })
-    };
+    let script: Script =
+        |store, batch| skipping(store, batch, |op| claims(op, |it| it.effect == Effect::Incurred));
     assert_caught(Theme::Budget, script, |_| {}, Breach::Undercharged);
 }
 
