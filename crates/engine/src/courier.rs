@@ -20,6 +20,9 @@ use crate::{Batch, Op, Outcome, Snapshot, StoreError};
 
 /// A batch is closed at this many charges, which keep Valkey busy for about a millisecond.
 const BATCH_SIZE: usize = 256;
+/// A longer queue goes in halves, so that the store works on one while this replica answers the other.
+/// Sent whole, a crowd of calls would move in step, and each side would idle while the other worked.
+const SPLIT_ABOVE: usize = 32;
 /// How often a lane looks at an open breaker, and writes debts back. With a batch of them each time,
 /// a replica writes back 5,000 counters a second.
 const TICK: Span = Span::from_millis(50);
@@ -120,8 +123,10 @@ impl Courier {
             let count = queue.debtors.len().min(BATCH_SIZE);
             chores.extend(queue.debtors.drain(..count));
         }
-        let (mut jobs, mut size) = (Vec::with_capacity(queue.len().min(BATCH_SIZE)), 0);
+        let most = (queue.len() / 2).max(SPLIT_ABOVE).min(queue.len());
+        let (mut jobs, mut size) = (Vec::with_capacity(most.min(BATCH_SIZE)), 0);
         while size < BATCH_SIZE
+            && jobs.len() < most
             && let Some(job) = queue.pop()
         {
             size += job.op.size();
@@ -261,7 +266,7 @@ impl Courier {
             }
         }
 
-        let mut claims = 0;
+        let mut answers = Vec::with_capacity(replies.len());
         for ((op, outcome), reply) in batch.ops().iter().zip(outcomes).zip(replies) {
             if let (Op::Claim { charges, .. }, Outcome::Claim(mut rulings), Some(reply)) =
                 (op, outcome, reply)
@@ -270,11 +275,14 @@ impl Courier {
                     ruled.standing =
                         ruled.standing.without(unspent[batch.position(&charge.key)], &charge.limit);
                 }
-                _ = reply.send(Ok(rulings));
-                claims += 1;
+                answers.push((reply, rulings));
             }
         }
-        self.remote.meters.claims.fetch_add(claims, Relaxed);
+        self.remote.meters.claims.fetch_add(answers.len() as u64, Relaxed);
+        // From another task, so that the next batch is on its way before all these calls get the thread.
+        tokio::spawn(
+            async move { answers.into_iter().for_each(|(reply, rulings)| _ = reply.send(Ok(rulings))) },
+        );
     }
 
     /// Makes a lease of a grant, and notes when to return what is left of it.

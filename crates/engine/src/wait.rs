@@ -7,14 +7,14 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::FutureExt;
 use quotaline_core::{Amount, Basis, Charge, Effect, Role, Span, Standing, Verdict};
 use tokio::sync::OwnedMutexGuard;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use crate::admit::{Attempt, attempt};
-use crate::call::give_back;
+use crate::call::{Taken, give_back};
 use crate::engine::Shared;
 use crate::pending::answer_by;
 use crate::waiting_room::Seat;
@@ -86,6 +86,9 @@ impl Obstacle {
         Self { wait: self.wait.map(|wait| if wait == Span::ZERO { SOON } else { wait }), ..self }
     }
 }
+
+/// The waiting room has closed for the shutdown.
+struct Closed;
 
 struct Waiter<'a> {
     engine: &'a Engine,
@@ -171,16 +174,11 @@ impl<'a> Waiter<'a> {
         if obstacle.wait.is_none_or(|wait| wait > self.time_left()) {
             return Err(obstacle);
         }
-        let paced = [Charge { reach: self.time_left(), ..self.charges[index].clone() }];
-        let (standing, basis, taken) = match attempt(shared, &paced, self.options, false).await {
-            reserved if reserved.verdict.allowed => {
-                (reserved.verdict.standings[0], reserved.verdict.basis, reserved.takes[0])
-            }
-            denied => return Err(Obstacle { charge: index, ..Obstacle::of(&denied.verdict) }),
-        };
+        let (standing, basis, taken, reach) = self.reserve(index).await?;
         self.front = None;
         // Rounding can put a turn that the store found within reach a microsecond past it.
-        let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn.min(paced[0].reach));
+        let turn = taken.receipt().map_or(Span::ZERO, |receipt| receipt.turn.min(reach));
+        let paced = &self.charges[index];
         if turn > Span::ZERO {
             if let Some(seat) = &mut self.seat {
                 seat.hold_turn(index, taken);
@@ -190,9 +188,9 @@ impl<'a> Waiter<'a> {
             if turn > self.time_left() {
                 return Err(Obstacle { charge: index, wait: Some(turn), basis });
             }
-            self.sleep(turn, Obstacle { basis, ..obstacle }).await?;
+            self.sleep(turn).await.map_err(|Closed| Obstacle { charge: index, wait: Some(SOON), basis })?;
             self.seat.iter_mut().for_each(Seat::use_turn);
-            if paced[0].limit.is_adaptive() && self.engine.is_paused(&paced[0], self.options).await {
+            if paced.limit.is_adaptive() && self.engine.is_paused(paced, self.options).await {
                 return Ok(None);
             }
         }
@@ -201,10 +199,10 @@ impl<'a> Waiter<'a> {
         others.remove(index);
         let mut admitted = attempt(shared, &others, self.options, false).await;
         if !admitted.verdict.allowed {
-            give_back(shared, &paced[0], taken);
+            give_back(shared, paced, taken);
             return Ok(None);
         }
-        let used = standing.used.min(paced[0].limit.capacity());
+        let used = standing.used.min(paced.limit.capacity());
         admitted
             .verdict
             .standings
@@ -214,6 +212,17 @@ impl<'a> Waiter<'a> {
             admitted.verdict.basis = basis;
         }
         Ok(Some(admitted))
+    }
+
+    /// Takes the charge, reaching as far ahead as there is time to wait, and says how far that was.
+    async fn reserve(&self, index: usize) -> Result<(Standing, Basis, Taken, Span), Obstacle> {
+        let reach = self.time_left();
+        let paced = [Charge { reach, ..self.charges[index].clone() }];
+        let Attempt { verdict, takes } = *attempt(self.shared(), &paced, self.options, false).await;
+        if !verdict.allowed {
+            return Err(Obstacle { charge: index, ..Obstacle::of(&verdict) });
+        }
+        Ok((verdict.standings[0], verdict.basis, takes[0], reach))
     }
 
     /// Ends when it is time for another try: on reaching the front, and there when the window may be open.
@@ -226,32 +235,31 @@ impl<'a> Waiter<'a> {
             return Err(obstacle.with_some_wait());
         };
         seat.expect(obstacle.charge, soonest);
+        let sent_away = |Closed| Obstacle { wait: Some(SOON), ..obstacle };
         if self.front.as_ref().is_some_and(|(charge, _)| *charge == obstacle.charge) {
-            return self.sleep(soonest.clamp(Span::from_millis(1), WINDOW_POLL), obstacle).await;
+            return self.sleep(soonest.clamp(Span::from_millis(1), WINDOW_POLL)).await.map_err(sent_away);
         }
         // Leaving one line before joining the next keeps two calls from blocking each other.
         self.front = None;
         let line = seat.front_of_line(obstacle.charge);
-        self.slept |= line.try_lock().is_err();
-        let front = self.unless_closed(timeout_at(self.until, line.lock_owned()), obstacle).await?;
-        self.front = Some((obstacle.charge, front.map_err(|_| obstacle.with_some_wait())?));
+        let front = match line.clone().try_lock_owned() {
+            Ok(front) => front,
+            Err(_) => tokio::select! {
+                biased;
+                front = Box::pin(line.lock_owned()) => front,
+                slept = Box::pin(self.sleep(self.time_left())) => {
+                    return Err(slept.map_or_else(sent_away, |()| obstacle.with_some_wait()));
+                }
+            },
+        };
+        self.front = Some((obstacle.charge, front));
         Ok(())
     }
 
-    async fn sleep(&mut self, span: Span, obstacle: Obstacle) -> Result<(), Obstacle> {
+    /// Not an `async fn`, whose future would be twice the size: every waiting call holds one.
+    fn sleep(&mut self, span: Span) -> impl Future<Output = Result<(), Closed>> + use<'a> {
         self.slept = true;
-        self.unless_closed(sleep_until(Instant::now() + Duration::from(span)), obstacle).await
-    }
-
-    async fn unless_closed<T>(
-        &self,
-        work: impl Future<Output = T>,
-        obstacle: Obstacle,
-    ) -> Result<T, Obstacle> {
-        tokio::select! {
-            biased;
-            done = work => Ok(done),
-            _ = self.shared().waiting.closed.wait() => Err(Obstacle { wait: Some(SOON), ..obstacle }),
-        }
+        timeout(span.into(), self.shared().waiting.closed.wait())
+            .map(|closed| closed.map_or(Ok(()), |_| Err(Closed)))
     }
 }

@@ -40,7 +40,7 @@ struct Line {
     /// When the last of them expects its turn.
     due: Option<Instant>,
     /// A bucket's reserved turns in order, each with its receipt once its call has left without it.
-    turns: BTreeMap<u64, Option<Taken>>,
+    turns: BTreeMap<u64, Option<Box<Taken>>>,
 }
 
 impl Line {
@@ -164,13 +164,13 @@ impl<'a> Seat<'a> {
         let charge = &self.charges[turn.charge];
         let mut freed = Vec::new();
         if let Some(line) = self.shared.waiting.state.lock().lines.get_mut(&charge.key) {
-            line.turns.insert(turn.number, Some(turn.taken));
+            line.turns.insert(turn.number, Some(Box::new(turn.taken)));
             while let Some(last) = line.turns.last_entry().filter(|last| last.get().is_some()) {
                 freed.extend(last.remove());
             }
         }
         for taken in freed {
-            adjust(self.shared, charge, taken, Adjustment::Withdraw);
+            adjust(self.shared, charge, *taken, Adjustment::Withdraw);
         }
     }
 }

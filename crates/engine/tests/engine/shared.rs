@@ -45,7 +45,7 @@ async fn calls_that_arrive_together_share_batches_of_a_bounded_size() {
     let engine = TestStore::new(false).replica().await;
     let before = batches(&engine);
     assert_eq!(burst(&engine, &[&hourly("a", 1000)], 1000).await, 1000);
-    assert_eq!(batches(&engine) - before, 4);
+    assert_eq!(batches(&engine) - before, 7, "256, 256, 244, 122, 61, 32 and 29");
 }
 
 #[tokio::test(start_paused = true)]

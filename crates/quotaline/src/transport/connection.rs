@@ -15,6 +15,7 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::Handler;
+use super::plain_writes::PlainWrites;
 use super::socket::{Peer, Stream};
 use super::tls::Certificates;
 use crate::config::Listen;
@@ -89,7 +90,7 @@ impl Connections {
                 Ok::<_, Infallible>(response)
             })
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(PlainWrites(stream)), service));
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,

@@ -7,6 +7,7 @@ pub mod grpc;
 pub mod json;
 mod listener;
 mod message;
+mod plain_writes;
 mod routes;
 mod socket;
 mod tls;
