@@ -4,8 +4,8 @@ use std::future::ready;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::{Either, join_all};
+use futures_util::{FutureExt, TryFutureExt};
 use quotaline_core::{Amount, Basis};
 use quotaline_policy::{Action, Attribute, Call, Descriptor, NamedCost, Protocol};
 use quotaline_proto::wire::v1::batch_check_limit_response::{self as batch, result};
@@ -35,7 +35,8 @@ pub fn check_limit(
     if pacing::waits_or_holds(&request) {
         let admitted = pacing::admit(&snapshot, Door::Check, &request, timing)
             .inspect_err(|_| snapshot.metrics().time_request(Door::Check, timing));
-        return Either::Right(async { Ok(admitted?.await) });
+        // Unboxed, it fits in the room that the other branch needs anyway, which an `async` block would double.
+        return Either::Right(ready(admitted).and_then(|admission| admission.map(Ok)));
     }
     Either::Left(async move {
         let reply = begin(&snapshot, Door::Check, &request, timing)
@@ -60,7 +61,8 @@ pub async fn batch_check_limit(
     // All begin before the first has its answer, so they are charged in order and share a trip to the store.
     let items = request.requests.iter().map(|item| {
         let begun = if pacing::waits_or_holds(item) {
-            pacing::admit(snapshot, Door::Batch, item, timing).map(Either::Right)
+            pacing::admit(snapshot, Door::Batch, item, timing)
+                .map(|admission| Either::Right(Box::pin(admission)))
         } else {
             begin(snapshot, Door::Batch, item, timing)
                 .map(|begun| Either::Left(begun.reply(|outcome| check_response(outcome, item))))

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use prost::Message;
 use quotaline_core::{Amount, Basis, Priority, Report, Span};
 use quotaline_engine::{Admission, SettleError, Settled};
@@ -64,15 +63,15 @@ pub fn admit(
     door: Door,
     request: &CheckLimitRequest,
     timing: Timing,
-) -> Result<BoxFuture<'static, CheckLimitResponse>, Status> {
+) -> Result<impl Future<Output = CheckLimitResponse> + Send + use<>, Status> {
     let wishes = wishes(door, request).map_err(|message| invalid(snapshot, door, message))?;
     let applicant = ask(snapshot, door, request, timing, |question| snapshot.enrol(question, wishes))?;
     // The request's fields are slices of its connection's buffer, all of which they would keep in memory.
     let request = request.encode_to_vec();
-    Ok(Box::pin(async move {
+    Ok(async move {
         let admission = applicant.admit().await;
         Box::pin(reply(&applicant, admission, &request, door, timing)).await
-    }))
+    })
 }
 
 async fn reply(
