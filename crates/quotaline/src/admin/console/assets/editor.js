@@ -65,7 +65,7 @@ async function readBase({ live, query }) {
       domain,
       name,
       text,
-      summary: `From ${location}. Saving adds a run-time policy that takes its place.`,
+      summary: `From ${location}. Saving it under this name takes its place.`,
     };
   const override = template(
     domain,
@@ -139,7 +139,10 @@ export async function editor(visit) {
       const isOther = policy.domain !== domain || policy.name !== name;
       const exists = visit.live.domain(policy.domain)?.policies.some((it) => it.name === policy.name);
       const effect = `Saving ${exists || !isOther ? "replaces" : "adds"} “${policy.name}” of ${policy.domain}`;
-      const title = `Valid. ${effect}${isOther && name ? `, and keeps “${name}”` : ""}.`;
+      const beside = /^\s*overrides\s*=/m.test(text)
+        ? ""
+        : ` Both will apply. To raise a limit, add overrides = "${name}" and leave out per.`;
+      const title = isOther && name ? `Valid. ${effect}, and keeps “${name}”.${beside}` : `Valid. ${effect}.`;
       if (text === source.input.value) source.report(warnings.length > 0 ? "warn" : "good", title, warnings);
       return policy;
     } catch (error) {

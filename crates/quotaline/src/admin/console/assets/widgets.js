@@ -63,7 +63,7 @@ export const time = (iso) => h("time", { datetime: iso, title: iso }, moment(iso
 /** A counter's key. Each value is isolated, so that its direction marks cannot reorder its neighbours.
  * @param {Entry[]} entries */
 export function keyOf(entries) {
-  if (entries.length === 0) return h("span", { class: "muted" }, "all calls");
+  if (entries.length === 0) return h("span", { class: "muted" }, "all that it matches");
   const chip = (/** @type {Entry} */ { key, value }) =>
     h("code", { class: "chip" }, h("span", { class: "muted" }, `${key}=`), h("bdi", {}, value || '""'));
   return h("span", { class: "chips" }, entries.map(chip));
