@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Either, Ready, ready};
-use quotaline_core::{Charge, Verdict};
+use quotaline_core::{Adjustment, Charge, Verdict};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Call, Claim, Part, Taken, give_back};
+use crate::Op;
+use crate::call::{Call, Claim, Part, Taken};
 use crate::engine::Shared;
 use crate::lane::{Reply, Unanswered};
 
@@ -143,7 +144,14 @@ async fn settle_late(
     };
     for (position, (charge, owed)) in account.iter().enumerate() {
         match (rulings.get(position).and_then(|ruled| ruled.receipt), owed) {
-            (Some(receipt), None) => _ = give_back(&shared, charge, Taken::Store(receipt)),
+            // To the store alone. This replica's copy may never have had it, and would lose other usage.
+            (Some(receipt), None) => {
+                let (key, limit, adjustment) =
+                    (charge.key, charge.limit.clone(), Adjustment::Less(receipt.amount));
+                shared
+                    .lane_for(charge)
+                    .inspect(|lane| lane.tell(Op::Adjust { key, limit, receipt, adjustment }));
+            }
             (None, Some(part)) => part.owe(&shared, charge, true),
             (Some(_), Some(_)) | (None, None) => {}
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quotaline_core::{Basis, Charge, OnStoreFailure, Span};
+use quotaline_core::{Amount, Basis, Charge, OnStoreFailure, Span};
 use quotaline_engine::CallOptions;
 use tokio::time::Instant;
 
@@ -81,6 +81,20 @@ async fn a_late_reply_settles_the_account_of_a_call_answered_inside_its_deadline
         assert_eq!(store.used(&charge), if allowed { 2 } else { 0 });
         assert_eq!(engine.stats().store.unwrap().failures, 0, "a caller's deadline is not the store's fault");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_back_a_very_late_claim_frees_nothing_that_the_fallback_admitted() {
+    let store = TestStore::new(false);
+    let (engine, charge) = (store.replica().await, hourly("a", 10));
+    assert_eq!(burst(&engine, &[&charge], 1).await, 1);
+    *store.reply_ms.lock() = Some(2000);
+    let five = Charge { amount: Amount::new(5), on_store_failure: OnStoreFailure::Deny, ..charge.clone() };
+    assert!(!decide(&engine, &[&five]).await.allowed);
+    *store.reply_ms.lock() = None;
+    assert_eq!(burst(&engine, &[&charge], 20).await, 9);
+    pass_ms(2000).await;
+    assert_eq!(burst(&engine, &[&charge], 20).await, 0);
 }
 
 #[tokio::test(start_paused = true)]
